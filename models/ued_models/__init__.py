@@ -1,0 +1,1 @@
+"""Both stages' networks, with their inputs, datasets, training and shipped weights."""

@@ -1,0 +1,1 @@
+"""GTS-ML, gun to sample: between knobs and beam properties."""

@@ -1,0 +1,1 @@
+"""STD-ML, sample to detector: from a frame to beam properties."""

@@ -1,0 +1,1 @@
+"""The vocabulary that every other package shares: knobs, beams, goals, sites and errors."""

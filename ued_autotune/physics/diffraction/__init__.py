@@ -1,0 +1,1 @@
+"""From a beam at the sample to counts on the camera."""

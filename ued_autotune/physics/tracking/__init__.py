@@ -1,0 +1,1 @@
+"""Relativistic particle tracking from cathode to sample, with space charge."""

@@ -1,0 +1,73 @@
+"""Macro-particles as they cross a plane, and the beam properties that they give."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ued_autotune.core.beam import TrackedBeam
+from ued_autotune.core.units import ELECTRON_EV, Array
+
+# Rows of the array that the kernels work on. U is momentum over mc. Times are lengths, c t.
+X, Y, Z, UX, UY, UZ, BIRTH, SHARE, LABEL = range(9)
+FEWEST_PARTICLES = 16
+
+
+@dataclass(frozen=True)
+class Bunch:
+    """`share` is each particle's part of `launched_pc`; `label` is its index at launch."""
+
+    x_m: Array
+    y_m: Array
+    z_m: Array
+    ux: Array
+    uy: Array
+    uz: Array
+    time_s: Array
+    share: Array
+    label: Array
+    launched_pc: float
+
+    def __len__(self) -> int:
+        return len(self.x_m)
+
+    @property
+    def angles_urad(self) -> Array:
+        return np.array([self.ux, self.uy]) / self.uz * 1e6
+
+    @property
+    def energy_mev(self) -> Array:
+        return (np.sqrt(1 + self.ux**2 + self.uy**2 + self.uz**2) - 1) * ELECTRON_EV * 1e-6
+
+    def moments(self) -> tuple[Array, Array]:
+        """Mean and covariance of x, y (µm), x′, y′ (µrad), energy (MeV), time (fs) and ux."""
+        place = [self.x_m * 1e6, self.y_m * 1e6]
+        rows = np.array([*place, *self.angles_urad, self.energy_mev, self.time_s * 1e15, self.ux])
+        weights = self.share / self.share.sum()
+        mean = rows @ weights
+        rows -= mean[:, None]
+        return mean, (rows * weights) @ rows.T
+
+    def beam(self) -> TrackedBeam:
+        if len(self) < FEWEST_PARTICLES:
+            return TrackedBeam("beam lost", transmission=float(self.share.sum()))
+        mean, covariance = self.moments()
+        x, y, x_angle, y_angle, energy, time, _ = mean.tolist()
+        rms = np.sqrt(np.diag(covariance)).tolist()
+        area = covariance[0, 0] * covariance[6, 6] - covariance[0, 6] ** 2
+        return TrackedBeam(
+            pointing_x_urad=x_angle,
+            pointing_y_urad=y_angle,
+            divergence_x_urad=rms[2],
+            divergence_y_urad=rms[3],
+            energy_mev=energy,
+            energy_spread_rel=rms[4] / energy,
+            position_x_um=x,
+            position_y_um=y,
+            size_x_um=rms[0],
+            size_y_um=rms[1],
+            duration_fs=rms[5],
+            emittance_x_nm=math.sqrt(max(area, 0.0)) * 1e3,
+            arrival_fs=time,
+            transmission=round(float(self.share.sum()), 12),
+        )
