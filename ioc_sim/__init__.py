@@ -1,1 +1,1 @@
-
+"""A simulated UED beamline: the machine itself, and a soft IOC that serves it."""

@@ -22,6 +22,7 @@ UNSEEN = (
     "arrival_fs",
     "transmission",
 )
+SHOWN = ("divergence_urad", *MEASURED, "signal_rel")
 OK = "ok"
 _NAN = math.nan
 
@@ -72,6 +73,22 @@ class Beam(_Properties):
     signal_rel: float = _NAN
     signal_rel_err: float = _NAN
     coarse_width_urad: float = _NAN
+
+    def error(self, name: str) -> float:
+        if name == "divergence_urad":
+            # What a frame hides of the halo, it hides on both axes alike.
+            return math.sqrt(self.divergence_x_urad_err * self.divergence_y_urad_err)
+        return float(getattr(self, f"{name}_err"))
+
+    def text(self, name: str) -> str:
+        """A property for people: with its error, as a bound, or as the reason that it is missing."""
+        value, error = getattr(self, name), self.error(name)
+        if not self.ok:
+            return self.status
+        if name == "energy_spread_rel" and self.energy_spread_is_bound:
+            return f"< {value:.2g}"
+        decimals = max(1 - math.floor(math.log10(error)), 0) if error > 0 else 3
+        return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
 
 @dataclass(frozen=True, slots=True)

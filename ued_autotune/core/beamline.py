@@ -135,6 +135,11 @@ class Beamline(Spec):
         """Whether the beam keeps its rotational symmetry about its own centroid."""
         return self.laser.aspect == 1 and not self.laser.spot_image and not self.quadrupoles
 
+    def made_round(self) -> Self:
+        """The nearest beamline that the r–z solver can track."""
+        laser = self.laser.model_copy(update={"aspect": 1.0, "spot_image": None})
+        return self.model_copy(update={"laser": laser, "quadrupoles": ()})
+
     @property
     def is_aligned(self) -> bool:
         centred = not any(hole.offset_x_um or hole.offset_y_um for hole in self.apertures)

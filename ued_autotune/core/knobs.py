@@ -51,5 +51,8 @@ class KnobSpec(Spec):
         absolute = self.calibration_rms or (0.0 if relative else _UNSTATED_CALIBRATION * self.span)
         return value * np.exp(relative * error_sigmas) + absolute * error_sigmas
 
+    def value_for(self, control: Any) -> Any:
+        return (control - self.offset) / self.scale
+
     def allows(self, value: float) -> bool:
         return self.limits[0] <= value <= self.limits[1]

@@ -25,8 +25,7 @@ class SettingSampler:
     def __init__(self, site: Site) -> None:
         self._site, self._ranges = site, control_ranges(site)
         self._focus = [each.control for each in site.beamline.solenoids if each.control in self._ranges]
-        laser = site.beamline.laser.model_copy(update={"aspect": 1.0, "spot_image": None})
-        self._rough = Tracker(site.beamline.model_copy(update={"laser": laser, "quadrupoles": ()}), _ROUGH)
+        self._rough = Tracker(site.beamline.made_round(), _ROUGH)
         self.dimensions = len(self._ranges) + 1
 
     def controls(self, point: Array) -> dict[str, float]:
@@ -75,14 +74,8 @@ class GtsRecipe:
 
 
 def _run(tracker: Tracker, controls: dict[str, float]) -> dict[str, Any]:
-    """One row. `defocus` is the part of the divergence that a lens could remove, with its sign."""
-    defocus = np.full(2, np.nan)
     try:
-        bunch = tracker.track(controls)
-        beam = bunch.beam()
-        if beam.ok:
-            covariance = bunch.moments()[1]
-            defocus = np.diag(covariance, 2)[:2] / np.sqrt(np.diag(covariance)[:2])
+        beam = tracker.track(controls).beam()
     except (InputError, ArithmeticError) as error:
         beam = TrackedBeam(f"failed: {error}")
-    return controls | beam.as_dict() | {"defocus_x_urad": defocus[0], "defocus_y_urad": defocus[1]}
+    return controls | beam.as_dict()

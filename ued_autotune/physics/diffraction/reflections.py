@@ -1,6 +1,7 @@
 """Where a sample sends a beam's electrons, and how that changes across the beam."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -79,3 +80,9 @@ class Scatterer:
         terms = np.zeros((len(g), len(_STENCIL)))
         terms[:, 0] = np.repeat(powder.intensities(energy_mev)[seen] / spots, spots)
         return Reflections(np.column_stack([g.real, g.imag]), terms)
+
+
+@lru_cache(maxsize=16)
+def scatterer(sample: Sample, reach_urad: float) -> Scatterer:
+    """Shared between renderers, so that each table is solved once."""
+    return Scatterer(sample, reach_urad)

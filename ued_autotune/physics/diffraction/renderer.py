@@ -10,6 +10,7 @@ from ued_autotune.core.imaging import Camera, Sample
 from ued_autotune.core.units import (
     ELECTRONS_PER_PC,
     Array,
+    mean_wavelength_excess,
     wavelength_angstrom,
     wavelength_per_energy,
 )
@@ -17,7 +18,7 @@ from ued_autotune.physics.compiled import kernel
 from ued_autotune.physics.diffraction import drawing
 from ued_autotune.physics.diffraction.crystal import rotation
 from ued_autotune.physics.diffraction.detector import Detector
-from ued_autotune.physics.diffraction.reflections import Reflections, Scatterer
+from ued_autotune.physics.diffraction.reflections import Reflections, scatterer
 from ued_autotune.physics.tracking.bunch import Bunch
 
 _POINTING_REACH_URAD = 1500.0
@@ -46,23 +47,10 @@ class Rays:
 
     @classmethod
     def of(cls, bunch: Bunch) -> Self:
+        bunch = bunch.with_rings_drawn(max(_ROUND_RAYS // max(len(bunch), 1), 3))
         place_um = bunch.x_m * 1e6, bunch.y_m * 1e6
-        charge_pc = bunch.share * bunch.launched_pc
-        return cls(np.array([*bunch.angles_urad, bunch.energy_mev, *place_um, charge_pc]))
-
-    def filled_in(self, is_round: bool) -> "Rays":
-        """Shuffled and, for a round beam, copied about its centroid: that smooths the peaks."""
-        count = self.rows.shape[1]
-        rows = np.tile(self.rows, math.ceil(_ROUND_RAYS / max(count, 1)) if is_round else 1)
-        if is_round and count:
-            turns = np.exp(2j * np.pi * (np.arange(rows.shape[1]) // count) * count / rows.shape[1])
-            for x, y in ((0, 1), (3, 4)):
-                points = rows[x] + 1j * rows[y]
-                centre = np.average(points, weights=rows[5])
-                points = centre + (points - centre) * turns
-                rows[x], rows[y] = points.real, points.imag
-        rows[5] *= count / max(rows.shape[1], 1)
-        return Rays(rows.take(np.random.default_rng(0).permutation(rows.shape[1]), axis=1))
+        rows = np.array([*bunch.angles_urad, bunch.energy_mev, *place_um, bunch.share * bunch.launched_pc])
+        return cls(rows.take(np.random.default_rng(0).permutation(len(bunch)), axis=1))
 
 
 class Renderer:
@@ -74,30 +62,30 @@ class Renderer:
         self._axis_px = np.array(camera.axis_px)
         corner_px = np.maximum(self._axis_px, np.array(camera.shape[::-1]) - self._axis_px)
         reach_urad = float(np.hypot(*corner_px)) * camera.pixel_urad + _POINTING_REACH_URAD
-        self._scatterer = Scatterer(sample, reach_urad)
+        self._scatterer = scatterer(sample, reach_urad)
         self._blur_px2 = (camera.blur_urad / camera.pixel_urad) ** 2
         after_spline = self._blur_px2 + drawing.PIXEL_VARIANCE - drawing.SPLINE_VARIANCE
         self._spline = after_spline > 0
         self._taps = drawing.blur_taps(after_spline if self._spline else self._blur_px2)
 
-    def frame(self, beam: GaussianBeam | Rays, rng: np.random.Generator) -> Array:
-        return self.detector.expose(self.electrons(beam), rng)
+    def frame(self, beam: GaussianBeam | Rays, rng: np.random.Generator, dimming: float = 0.0) -> Array:
+        return self.detector.expose(self.electrons(beam, dimming), rng)
 
-    def electrons(self, beam: GaussianBeam | Rays) -> Array:
-        """The expected number of electrons in each pixel."""
+    def electrons(self, beam: GaussianBeam | Rays, dimming: float = 0.0) -> Array:
+        """The expected electrons in each pixel. A pump takes `dimming` from every diffracted peak."""
         image = np.full(self.camera.shape, self.camera.dark_current_electrons, np.float32)
         if isinstance(beam, GaussianBeam):
-            self._draw(image, beam, None)
+            self._draw(image, beam, dimming)
         elif beam.rows[5].sum() > 0:
             mean, rms = _moments(beam.rows)
             size_um = math.sqrt(rms[3] * rms[4])
             like = (*mean[:2], *rms[:2], mean[2], rms[2] / mean[2], beam.rows[5].sum(), size_um)
-            self._draw(image, GaussianBeam(*like), beam, mean[3:5])
+            self._draw(image, GaussianBeam(*like), dimming, beam, mean[3:5])
         image *= self.detector.is_open
         return image
 
     def _draw(
-        self, image: Array, beam: GaussianBeam, rays: Rays | None, position_um: Array | float = 0.0
+        self, image: Array, beam: GaussianBeam, dimming: float, rays: Rays | None = None, position_um: Array | float = 0.0
     ) -> None:
         camera = self.camera
         mean = np.array([beam.pointing_x_urad, beam.pointing_y_urad, beam.energy_mev])
@@ -105,6 +93,7 @@ class Renderer:
         rms = np.array([beam.divergence_x_urad, beam.divergence_y_urad, spread_mev]) + 1e-9
         resolution_urad = math.hypot(min(rms[:2]), camera.blur_urad, camera.pixel_urad / 3)
         reflections = self._scatterer.reflections(mean, rms, resolution_urad)
+        reflections.terms[1:] *= 1 - dimming
         direct_px = self._axis_px + self._to_px @ (mean[:2] + camera.r11 / camera.r12_m * position_um)
         incident = beam.charge_pc * ELECTRONS_PER_PC
         diffracted = incident * (1 - camera.background_fraction)
@@ -127,6 +116,7 @@ class Renderer:
     def _peaks(self, beam: GaussianBeam, rms: Array, reflections: Reflections) -> tuple[Array, Array]:
         """Each peak's centre from the direct beam, and its covariance, in pixels."""
         offsets = reflections.g_per_angstrom * wavelength_angstrom(beam.energy_mev) * 1e6
+        offsets *= 1 + mean_wavelength_excess(beam.energy_mev) * beam.energy_spread_rel**2
         smear = -offsets * wavelength_per_energy(beam.energy_mev) * beam.energy_spread_rel
         # An intensity that slopes across the beam pulls the peak's centre.
         slopes = reflections.terms[:, 1:4] / (reflections.mean_intensity[:, None] + 1e-12)

@@ -1,7 +1,7 @@
 """Macro-particles as they cross a plane, and the beam properties that they give."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,10 @@ FEWEST_PARTICLES = 16
 
 @dataclass(frozen=True)
 class Bunch:
-    """`share` is each particle's part of `launched_pc`; `label` is its index at launch."""
+    """`share` is each particle's part of `launched_pc`; `label` is its index at launch.
+
+    In a bunch that `is_round`, each particle stands for a ring about the centroid.
+    """
 
     x_m: Array
     y_m: Array
@@ -27,6 +30,7 @@ class Bunch:
     share: Array
     label: Array
     launched_pc: float
+    is_round: bool = False
 
     def __len__(self) -> int:
         return len(self.x_m)
@@ -39,7 +43,27 @@ class Bunch:
     def energy_mev(self) -> Array:
         return (np.sqrt(1 + self.ux**2 + self.uy**2 + self.uz**2) - 1) * ELECTRON_EV * 1e-6
 
-    def moments(self) -> tuple[Array, Array]:
+    def select(self, rows: Array) -> "Bunch":
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **{name: value[rows] for name, value in arrays.items()})
+
+    def with_rings_drawn(self, points: int) -> "Bunch":
+        """Each ring of a round bunch as so many particles, which evens out chance lopsidedness."""
+        if not self.is_round or not len(self):
+            return self
+        turns = np.exp(2j * np.pi * np.arange(points) / points)[:, None]
+
+        def turned(values: Array) -> Array:
+            centre = np.average(values, weights=self.share)
+            return (centre + (values - centre) * turns).ravel()
+
+        copies = self.select(np.tile(np.arange(len(self)), points))
+        place = turned(self.x_m + 1j * self.y_m)
+        momentum = turned((self.ux + 1j * self.uy) / self.uz) * copies.uz
+        transverse = {"x_m": place.real, "y_m": place.imag, "ux": momentum.real, "uy": momentum.imag}
+        return replace(copies, **transverse, share=copies.share / points, is_round=False)
+
+    def _moments(self) -> tuple[Array, Array]:
         """Mean and covariance of x, y (µm), x′, y′ (µrad), energy (MeV), time (fs) and ux."""
         place = [self.x_m * 1e6, self.y_m * 1e6]
         rows = np.array([*place, *self.angles_urad, self.energy_mev, self.time_s * 1e15, self.ux])
@@ -51,7 +75,7 @@ class Bunch:
     def beam(self) -> TrackedBeam:
         if len(self) < FEWEST_PARTICLES:
             return TrackedBeam("beam lost", transmission=float(self.share.sum()))
-        mean, covariance = self.moments()
+        mean, covariance = self.with_rings_drawn(3)._moments()
         x, y, x_angle, y_angle, energy, time, _ = mean.tolist()
         rms = np.sqrt(np.diag(covariance)).tolist()
         area = covariance[0, 0] * covariance[6, 6] - covariance[0, 6] ** 2

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -95,6 +95,7 @@ class Tracker:
     def track(self, controls: Mapping[str, float], start: Bunch | None = None) -> Bunch:
         """The particles that reach the sample, from the laser or from `start`."""
         check_controls(controls)
+        is_round = start is None and self.solver == "rz" and not self.beamline.apertures
         start = self.emit(controls) if start is None else start
         state = _as_state(start)
         count = state.shape[1]
@@ -109,7 +110,8 @@ class Tracker:
                 state, count, force, charge, lattice, *drive, clock, self._step
             )
             if not weight:
-                return _at_sample(state[:, :count], clock[0], self.beamline.sample_z_m, start)
+                arrived = _at_sample(state[:, :count], clock[0], self.beamline.sample_z_m)
+                return Bunch(*arrived, start.launched_pc, is_round)
             if source_m and born > 2:
                 self._space_charge(state, born, charge, source_m * weight, force)
 
@@ -120,14 +122,14 @@ def _as_state(bunch: Bunch) -> Array:
     return np.ascontiguousarray(state[:, np.argsort(state[BIRTH], kind="stable")])
 
 
-def _at_sample(state: Array, now_m: float, sample_z_m: float, start: Bunch) -> Bunch:
+def _at_sample(state: Array, now_m: float, sample_z_m: float) -> tuple[Any, ...]:
     """Carry the last snapshot along straight lines to the sample plane."""
     near = np.abs(state[Z] - sample_z_m) < 0.05 * sample_z_m
     x, y, z, ux, uy, uz, _, share, label = state[:, near & (state[UZ] > 0)]
     reach = (sample_z_m - z) / uz
     time_s = (now_m + reach * np.sqrt(1 + ux**2 + uy**2 + uz**2)) / LIGHT_M_PER_S
     place = x + reach * ux, y + reach * uy, np.full(len(x), sample_z_m)
-    return Bunch(*place, ux, uy, uz, time_s, share, label.astype(int), start.launched_pc)
+    return (*place, ux, uy, uz, time_s, share, label.astype(int))
 
 
 @kernel

@@ -1,0 +1,111 @@
+"""An imperfect machine: hidden calibration errors, an operator's last setting, and jitter."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ued_autotune.core.beam import TrackedBeam
+from ued_autotune.core.beamline import CHARGE
+from ued_autotune.core.knobs import Knobs
+from ued_autotune.core.site import Site
+from ued_autotune.core.units import Array
+from ued_autotune.physics.diffraction.renderer import Rays, Renderer
+from ued_autotune.physics.tracking.bunch import Bunch
+from ued_autotune.physics.tracking.tracker import Resolution, Tracker
+
+POINTING_JITTER_URAD = 36.0
+_AMPLITUDE_JITTER_REL, _PHASE_JITTER_DEG, _CHARGE_JITTER_REL = 2e-4, 0.1, 0.01
+_PUMP_DIMMING = 0.2
+_LARGEST_ERROR_SIGMAS = 3.0
+_START_DIVERGENCE_URAD, _START_ENERGY_MEV = (100.0, 200.0), (2.97, 3.09)
+_START_TRIES = 400
+_NO_RAYS = Rays(np.zeros((6, 0)))
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The beam at one setting: the truth without jitter, and how one σ of each jitter changes it."""
+
+    truth: TrackedBeam
+    rays: Rays
+    responses: Array
+
+
+class SimulatedMachine:
+    """Each seed is another machine. `error_scale` multiplies its hidden errors: 0 is ideal."""
+
+    def __init__(self, site: Site, seed: int = 0, error_scale: float = 1.0) -> None:
+        self.site = site
+        errors, self._starts, self._shots = np.random.default_rng(seed).spawn(3)
+        sigmas = errors.standard_normal(len(site.knobs)).clip(-_LARGEST_ERROR_SIGMAS, _LARGEST_ERROR_SIGMAS)
+        self._error_sigmas = dict(zip(site.knobs, (error_scale * sigmas).tolist(), strict=True))
+        # Other particles than the models were trained on.
+        self._tracker = Tracker(site.beamline, Resolution(particles=4000, seed=seed + 1))
+        self._renderer = Renderer(site.sample, site.camera, seed)
+
+    def actual(self, knobs: Knobs) -> dict[str, float]:
+        """What the knobs really do."""
+        return {k: float(self.site.knobs[k].actual(v, self._error_sigmas[k])) for k, v in knobs.items()}
+
+    def truth(self, knobs: Knobs) -> TrackedBeam:
+        return self._tracker.track(self.site.controls(self.actual(knobs))).beam()
+
+    def as_left_by_operator(self) -> dict[str, float]:
+        """A setting with a usable but wide beam. Other beamlines take the nearest that they have."""
+        rough = Tracker(self.site.beamline.made_round(), Resolution("rz", 300, (12, 16), 2.0))
+        tries = []
+        for _ in range(_START_TRIES):
+            knobs = {name: self._operator_value(name) for name in self.site.knobs}
+            miss = _miss_from_usual_start(rough.track(self.site.controls(self.actual(knobs))).beam())
+            if miss == 0 and _miss_from_usual_start(self.truth(knobs)) == 0:
+                return knobs
+            tries.append((miss, knobs))
+        return min(tries, key=lambda each: each[0])[1]
+
+    def _operator_value(self, name: str) -> float:
+        spec = self.site.knobs[name]
+        if self.site.driven[name] == CHARGE:
+            usual = spec.value_for(self.site.beamline.fixed_controls[CHARGE])
+            return float(np.clip(usual, *spec.limits))
+        return float(f"{spec.limits[0] + spec.span * self._starts.uniform(0.15, 0.8):.4g}")
+
+    def deliver(self, knobs: Knobs, with_jitter: bool = True) -> Delivery:
+        controls = self.site.controls(self.actual(knobs))
+        jitters = {
+            "gun_amplitude_rel": _AMPLITUDE_JITTER_REL,
+            "gun_phase_deg": _PHASE_JITTER_DEG,
+            CHARGE: _CHARGE_JITTER_REL * controls[CHARGE],
+        }
+        changes = [{name: controls[name] + rms} for name, rms in jitters.items() if with_jitter]
+        bunches = [self._tracker.track(controls | change) for change in ({}, *changes)]
+        rays = np.array([Rays.of(bunch).rows for bunch in _in_common(bunches)])
+        return Delivery(bunches[0].beam(), Rays(rays[0]), rays[1:] - rays[0])
+
+    def shoot(self, delivery: Delivery, *, beam_on: bool = True, pump_on: bool = False) -> Array:
+        """One shot's frame."""
+        rows = delivery.rays.rows.copy()
+        for response in delivery.responses:
+            rows += self._shots.standard_normal() * response
+        rows[:2] += self._shots.normal(0, POINTING_JITTER_URAD, (2, 1))
+        rays = Rays(rows) if beam_on else _NO_RAYS
+        return self._renderer.frame(rays, self._shots, _PUMP_DIMMING * pump_on)
+
+
+def _in_common(bunches: list[Bunch]) -> list[Bunch]:
+    """The particles that arrive in every bunch, carrying each bunch's whole charge."""
+    labels = bunches[0].label
+    for bunch in bunches:
+        labels = np.intersect1d(labels, bunch.label)
+    kept = [bunch.select(np.isin(bunch.label, labels)) for bunch in bunches]
+    return [
+        replace(part, share=part.share * whole.share.sum() / max(part.share.sum(), 1e-12))
+        for part, whole in zip(kept, bunches, strict=True)
+    ]
+
+
+def _miss_from_usual_start(beam: TrackedBeam) -> float:
+    if not beam.ok:
+        return np.inf
+    pairs = ((beam.divergence_urad, _START_DIVERGENCE_URAD), (beam.energy_mev, _START_ENERGY_MEV))
+    pointing = max(np.hypot(beam.pointing_x_urad, beam.pointing_y_urad) / 300 - 1, 0)
+    return float(pointing + sum(abs(np.log(value / np.clip(value, *ends))) for value, ends in pairs))

@@ -1,0 +1,27 @@
+"""The building block of every network here."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    """Fully connected layers, smooth throughout so that they can be differentiated and fitted."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.SiLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """These networks are small: more threads only fight the camera and the IOC for cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

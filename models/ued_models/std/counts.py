@@ -1,0 +1,130 @@
+"""A frame in electrons, cleaned of spikes, as summed-area tables: any box costs the same."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ued_autotune.core.imaging import Camera
+from ued_autotune.core.units import Array
+from ued_autotune.physics.compiled import inlined, kernel
+from ued_autotune.physics.diffraction.detector import open_pixels
+
+# Pixels on the rim of the hole or block are only partly lit.
+_MASK_MARGIN_PX = 1.0
+
+
+class Counts(NamedTuple):
+    electrons: Array  # summed from the corner, over usable pixels
+    area: Array  # usable pixels, summed likewise
+    axis_x: float
+    axis_y: float
+    cos: float
+    sin: float
+    read_variance: float  # of one pixel, in electrons²
+    shot_factor: float  # variance per electron
+
+
+class Counter:
+    """Turns one camera's frames into `Counts`."""
+
+    def __init__(self, camera: Camera) -> None:
+        self._camera, self.usable = camera, open_pixels(camera, _MASK_MARGIN_PX)
+        angle = math.radians(camera.rotation_deg)
+        self._geometry = (*map(float, camera.axis_px), math.cos(angle), math.sin(angle))
+        self._read_variance = (camera.read_noise_counts**2 + 1 / 12) / camera.gain_counts**2
+        self._area = _summed(np.ones(camera.shape, np.float32), self.usable)
+
+    def electrons(self, frame: Array) -> Array:
+        """Less the dark level, with hot pixels and stray hits replaced by their neighbours."""
+        offset, gain = np.float32(self._camera.offset_counts), np.float32(self._camera.gain_counts)
+        return _despiked(np.ascontiguousarray(frame, np.float32), offset, gain, np.float32(self._read_variance))
+
+    def counts(self, electrons: Array, usable: Array | None = None, shots: int = 1) -> Counts:
+        """`electrons` may be the sum of several shots, with fewer `usable` pixels."""
+        area = self._area if usable is None else _summed(np.ones_like(electrons), usable)
+        summed = _summed(electrons, self.usable if usable is None else usable)
+        noise = self._read_variance * shots, 1 + self._camera.gain_noise_rel**2
+        return Counts(summed, area, *self._geometry, *noise)
+
+
+@kernel
+def _despiked(frame: Array, offset: np.float32, gain: np.float32, read_variance: np.float32) -> Array:
+    f = np.float32
+    height, width = frame.shape
+    out = np.empty_like(frame)
+    for i in range(height):
+        above, row, below = frame[abs(i - 1)], frame[i], frame[height - 1 - abs(height - 2 - i)]
+        left, middle, right, up, down, into = row, row[1:], row[2:], above[1:], below[1:], out[i, 1:]
+        for j in range(width - 2):
+            # Leaving out the highest neighbour finds two spikes side by side as well.
+            most = max(max(left[j], right[j]), max(up[j], down[j]))
+            around = ((left[j] + right[j] + up[j] + down[j] - most) * f(1 / 3) - offset) / gain
+            value, level = (middle[j] - offset) / gain, max(around, f(0))
+            excess = value - f(4) * level
+            is_spike = (excess > 0) & (excess * excess > f(36) * (level + read_variance + f(1)))
+            into[j] = around if is_spike else value
+        for j, beside in ((0, 1), (width - 1, width - 2)):
+            value = (row[j] - offset) / gain
+            limit = 4 * abs(out[i, beside]) + 8 * math.sqrt(read_variance + 1)
+            out[i, j] = out[i, beside] if value > limit else value
+    return out
+
+
+@kernel
+def _summed(values: Array, usable: Array) -> Array:
+    height, width = values.shape
+    table = np.empty((height + 1, width + 1))
+    table[0], table[:, 0] = 0.0, 0.0
+    for i in range(height):
+        row, use, above, into, running = values[i], usable[i], table[i, 1:], table[i + 1, 1:], 0.0
+        for j in range(width):
+            running += row[j] * use[j]
+            into[j] = above[j] + running
+    return table
+
+
+@inlined
+def box_sum(table: Array, top: int, left: int, bottom: int, right: int) -> float:
+    return table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
+
+
+@inlined
+def on_camera(counts: Counts, x: float, y: float) -> tuple[float, float]:
+    """The column and row of a point."""
+    return (
+        counts.axis_x + counts.cos * x - counts.sin * y,
+        counts.axis_y + counts.sin * x + counts.cos * y,
+    )
+
+
+@inlined
+def from_camera(counts: Counts, column: float, row: float) -> tuple[float, float]:
+    x, y = column - counts.axis_x, row - counts.axis_y
+    return counts.cos * x + counts.sin * y, counts.cos * y - counts.sin * x
+
+
+@kernel
+def box_means(counts: Counts, xs: Array, ys: Array, size: float) -> Array:
+    """Electrons a pixel in squares about points, or NaN where most of a square is unusable."""
+    means = np.empty(len(xs), np.float32)
+    height, width = counts.area.shape[0] - 1, counts.area.shape[1] - 1
+    for n in range(len(xs)):
+        column, row = on_camera(counts, xs[n], ys[n])
+        electrons = area = 0.0
+        for down in (-1, 1):
+            v = min(max(row + 0.5 + down * size / 2, 0.0), height - 1e-9)
+            for across in (-1, 1):
+                u = min(max(column + 0.5 + across * size / 2, 0.0), width - 1e-9)
+                electrons += down * across * _between(counts.electrons, u, v)
+                area += down * across * _between(counts.area, u, v)
+        means[n] = electrons / area if area > 0.5 * size * size else np.nan
+    return means
+
+
+@inlined
+def _between(table: Array, u: float, v: float) -> float:
+    j, i = np.uint32(u), np.uint32(v)
+    a, b, right, below = u - j, v - i, j + np.uint32(1), i + np.uint32(1)
+    upper = table[i, j] + a * (table[i, right] - table[i, j])
+    return upper + b * (table[below, j] + a * (table[below, right] - table[below, j]) - upper)

@@ -1,0 +1,78 @@
+"""Training the three STD networks on frames that are drawn as they are needed."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ued_autotune.core.parallel import Progress, no_progress, run_jobs
+from ued_autotune.core.site import Site
+from ued_autotune.core.units import Array
+from ued_models.dataset import joined, part_count
+from ued_models.layers import one_thread
+from ued_models.std.examples import make_examples
+from ued_models.std.networks import StdNetworks
+from ued_models.std.recipe import BeamRanges, StdRecipe
+from ued_models.store import save_model
+from ued_models.training import fit, split_rows
+
+_TRACKED_SHARE = 0.6
+_TAIL_DEGREES = 8.0  # of the Student distribution, which keeps a rare failed fit from ruling
+
+
+def training_recipe(site: Site, frames: int, seed: int) -> StdRecipe:
+    """Wider than the beams that get the status "ok", so that those lie well inside."""
+    ranges = BeamRanges(
+        pointing_urad=36 * site.camera.pixel_urad,
+        divergence_urad=(0.7 * site.camera.pixel_urad, 30 * site.camera.pixel_urad),
+        largest_aspect=1.8,
+        energy_mev=site.energy_range_mev,
+        energy_spread_rel=(2e-4, 2.5e-2),
+        charge_pc=(0.008, 6.0),
+    )
+    return StdRecipe(site, frames, seed, _TRACKED_SHARE, ranges)
+
+
+def draw_examples(recipe: StdRecipe, workers: int | None, progress: Progress) -> dict[str, Array]:
+    parts, total = [], part_count(recipe)
+    for part in run_jobs(partial(make_examples, recipe), range(total), workers):
+        parts.append(part)
+        progress("STD frames", len(parts), total)
+    return joined(iter(parts))
+
+
+def train_std(
+    recipe: StdRecipe, examples: dict[str, Array], folder: Path, epochs: int = 40, progress: Progress = no_progress
+) -> dict[str, Any]:
+    """Train on the recipe's examples, save the model in `folder`, and return its card."""
+    data = {name: torch.from_numpy(values) for name, values in examples.items()}
+    split = split_rows(len(data["crop"]))
+
+    def regression(network: torch.nn.Module, name: str, rows: Tensor) -> Tensor:
+        return functional.smooth_l1_loss(network(data[name][rows]), data[f"{name}_target"][rows], beta=0.02)
+
+    def shape_loss(rows: Tensor) -> Tensor:
+        inputs = (data[name][rows] for name in ("estimates", "errors", "profile", "harmonics"))
+        changes, errors, logit = model.shape(*inputs)
+        squares = ((changes - data["changes"][rows]) / errors).square()
+        surprise = (_TAIL_DEGREES + 1) / 2 * torch.log1p(squares / _TAIL_DEGREES) + (errors / data["errors"][rows]).log()
+        gate = functional.binary_cross_entropy_with_logits(logit, data["tracked"][rows])
+        return surprise.mean() + 0.2 * gate
+
+    losses = {}
+    with torch.random.fork_rng(devices=[]), one_thread():
+        torch.manual_seed(recipe.seed)
+        model = StdNetworks()
+        for name, network, loss, passes in (
+            ("brightest peak", model.peak, partial(regression, model.peak, "crop"), epochs // 3 + 1),
+            ("polar transform", model.polar, partial(regression, model.polar, "polar"), epochs // 3 + 1),
+            ("peak shape", model.shape, shape_loss, epochs),
+        ):
+            fit(network, loss, split, passes, f"STD {name}", progress, batch=512, rate=2e-3, weight_decay=0.05)
+            with torch.no_grad():
+                losses[name] = round(float(loss(split.test)), 4)
+    card = {"data": recipe.describe(), "seed": recipe.seed, "epochs": epochs, "test_losses": losses}
+    return save_model(folder, "std", model, card)

@@ -1,0 +1,96 @@
+"""STD-ML from end to end: one frame in, one beam out."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ued_autotune.core.beam import OK, Beam
+from ued_autotune.core.errors import InputError
+from ued_autotune.core.site import Site
+from ued_autotune.core.units import Array, wavelength_angstrom
+from ued_autotune.diagnostics import verdict
+from ued_autotune.diagnostics.locate import locate
+from ued_models.layers import one_thread
+from ued_models.std import views
+from ued_models.std.cells import make_cells
+from ued_models.std.conversion import beam_of
+from ued_models.std.counts import Counter, Counts
+from ued_models.std.likelihood import fit_gaussian
+from ued_models.std.networks import StdNetworks
+from ued_models.std.pattern import Start, expected_pattern
+from ued_models.std.shape import describe_shape
+from ued_models.store import read_model
+
+
+class Reading(NamedTuple):
+    """Estimates and errors in the order of `ued_models.std.shape`, or only a status."""
+
+    status: str
+    coarse_width_px: float = math.nan
+    estimates: Array = np.empty(0)
+    errors: Array = np.empty(0)
+
+
+class Diagnoser:
+    """Reads the frames of one site's sample and camera. `card` describes the model."""
+
+    def __init__(self, site: Site) -> None:
+        if site.camera.r11 or site.sample.polycrystalline:
+            raise InputError("diagnostics need a single crystal, and a camera in a Fourier plane (r11 = 0)")
+        self.site, self.counter = site, Counter(site.camera)
+        self.pattern = expected_pattern(site.sample, site.camera, site.energy_range_mev)
+        self._largest_scale = wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
+        self.card, weights = read_model(site, "std")
+        self._networks = StdNetworks().requires_grad_(False)
+        self._networks.load_state_dict(weights)
+
+    def __call__(self, frame: Array, charge_pc: float | None = None) -> Beam:
+        """`charge_pc`, the charge that was set, only scales `signal_rel`."""
+        electrons = self.electrons(frame)
+        return self.beam(self.read(self.counter.counts(electrons), electrons), charge_pc)
+
+    def electrons(self, frame: Array) -> Array:
+        frame = np.asarray(frame)
+        if frame.shape != self.site.camera.shape:
+            raise InputError(f"a frame of shape {frame.shape}, but the site's camera gives {self.site.camera.shape}")
+        if frame.dtype.kind not in "ui" and not (frame.dtype.kind == "f" and np.isfinite(frame).all()):
+            raise InputError("a frame with pixels that are not finite numbers")
+        return self.counter.electrons(frame)
+
+    def beam(self, reading: Reading, charge_pc: float | None) -> Beam:
+        if not len(reading.estimates):
+            return Beam(reading.status, coarse_width_urad=reading.coarse_width_px * self.site.camera.pixel_urad)
+        charge_pc = charge_pc or self.site.beamline.fixed_controls["charge_pc"]
+        return beam_of(reading.estimates, reading.errors, self.pattern, self.site.camera, charge_pc)
+
+    def read(self, counts: Counts, electrons: Array | None = None) -> Reading:
+        """`electrons`, the single shot behind `counts`, is looked at for saturation."""
+        with torch.inference_mode(), one_thread():
+            start = self._start(counts)
+            if start is None:
+                return Reading(*verdict.without_pattern(counts, self.pattern))
+            cells = make_cells(counts, self.pattern, start)
+            fit = fit_gaussian(cells, counts, self.pattern, start)
+            status = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
+            if status[0] == OK and electrons is not None and verdict.is_saturated(electrons, fit, counts, self.pattern, self.site.camera):
+                status = verdict.SATURATED, status[1]
+            if status[0] != OK:
+                return Reading(*status)
+            shape = describe_shape(fit, cells, counts, self.pattern)
+            inputs = (torch.from_numpy(each.astype(np.float32)[None]) for each in shape)
+            changes, errors, _ = self._networks.shape(*inputs)
+        return Reading(*status, shape.estimates + changes[0].numpy(), errors[0].numpy().astype(float))
+
+    def _start(self, counts: Counts) -> Start | None:
+        """The paper's steps: brightest peaks, recentring, then the polar transform."""
+        pattern = self.pattern
+        start = locate(counts, pattern, self._largest_scale)
+        rows = views.brightest_peaks(counts, pattern, start)
+        if len(rows) < 2:
+            return None
+        crops = torch.from_numpy(views.peak_crops(counts, pattern, start, rows))
+        start = views.recentred(pattern, start, rows, self._networks.peak(crops).numpy())
+        polar = torch.from_numpy(views.polar_view(counts, pattern, start, rows))
+        return views.rescaled(pattern, start, rows, self._networks.polar(polar).numpy())

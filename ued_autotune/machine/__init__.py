@@ -1,0 +1,1 @@
+"""Knobs and camera over Channel Access, and the guard through which every write goes."""

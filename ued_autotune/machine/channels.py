@@ -1,0 +1,89 @@
+"""Channel Access connections whose every read is fresh and every wait is bounded."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from epics import ca, dbr
+
+from ued_autotune.core.errors import MachineError
+
+TIMEOUT_S = 3.0
+MAJOR_ALARM = 2
+_LARGEST_ARRAY_BYTES = 8 * 4096**2 + 1024
+
+
+class Channels:
+    def __init__(self, names: Iterable[str]) -> None:
+        _start_libca()
+        self._ids = {name: ca.create_channel(name, connect=False, auto_cb=True) for name in names}
+        deadline = time.monotonic() + TIMEOUT_S
+        while (missing := self._disconnected()) and time.monotonic() < deadline:
+            ca.poll(2e-3)
+        if missing:
+            everything = len(missing) == len(self._ids)
+            self.close()
+            raise MachineError(_unreachable(missing) if everything else f"no such PV: {', '.join(missing)}")
+
+    def _disconnected(self) -> list[str]:
+        return [name for name, chid in self._ids.items() if not ca.isConnected(chid)]
+
+    def id(self, name: str) -> Any:
+        ca.use_initial_context()
+        if not ca.isConnected(self._ids[name]):
+            raise MachineError(f"{name} is disconnected")
+        return self._ids[name]
+
+    def read(self, names: list[str]) -> list[dict[str, Any]]:
+        """Each PV's `value` and `severity`, asked for together."""
+        try:
+            asked = [(name, self.id(name)) for name in names]
+            for _, chid in asked:
+                ca.get_with_metadata(chid, ftype=dbr.TIME_DOUBLE, count=1, wait=False)
+            return [
+                _answered(name, ca.get_complete_with_metadata(chid, ftype=dbr.TIME_DOUBLE, count=1, timeout=TIMEOUT_S))
+                for name, chid in asked
+            ]
+        except (ca.ChannelAccessException, ca.ChannelAccessGetFailure, ca.CASeverityException) as error:
+            raise MachineError(f"cannot read {', '.join(names)}: {error}") from None
+
+    def text(self, name: str) -> str:
+        return str(_answered(name, ca.get(self.id(name), ftype=dbr.STRING, timeout=TIMEOUT_S)))
+
+    def can_write(self, name: str) -> bool:
+        return bool(ca.write_access(self.id(name)))
+
+    def write(self, name: str, value: float) -> None:
+        """Send the value. Only a readback can show that it took effect."""
+        try:
+            ca.put(self.id(name), value, wait=False)
+            ca.flush_io()
+        except (ca.ChannelAccessException, ca.CASeverityException) as error:
+            raise MachineError(f"cannot write {name}: {error}") from None
+
+    def close(self) -> None:
+        for chid in self._ids.values():
+            ca.clear_channel(chid)
+        self._ids = {}
+
+
+def _answered(name: str, answer: Any) -> Any:
+    if answer is None:
+        raise MachineError(f"{name} did not answer within {TIMEOUT_S:g} s")
+    return answer
+
+
+def _unreachable(names: list[str]) -> str:
+    place = os.environ.get("EPICS_CA_ADDR_LIST") or "the local network"
+    port = os.environ.get("EPICS_CA_SERVER_PORT", "5064")
+    return f"no IOC answers for {names[0]} or any other PV (searched {place}, port {port}); is it running, with this prefix?"
+
+
+def _start_libca() -> None:
+    if ca.libca is None:
+        os.environ.setdefault("EPICS_CA_MAX_ARRAY_BYTES", str(_LARGEST_ARRAY_BYTES))
+        ca.initialize_libca()
+        # Its notes on repeaters and lost circuits would only bury the one message that matters.
+        ca.disable_ca_messages()
+    ca.use_initial_context()

@@ -1,0 +1,50 @@
+"""A goal as one number to minimise. A cost of 0.01 is worth as much as 1% of divergence."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ued_autotune.core.goal import Want
+from ued_autotune.core.units import Array
+
+# Properties that can be zero or negative are minimised in units of this many tolerances.
+_SIGNED_TOLERANCES = 20.0
+_LOGARITHMIC = ("divergence", "energy", "size", "duration", "emittance", "transmission")
+_WIDEST_READABLE_URAD = 200.0
+
+
+def miss(want: Want, values: Array | float) -> Array:
+    """How far outside what is wanted, in tolerances; negative inside."""
+    return np.maximum(want.low - values, values - want.high) / want.tolerance
+
+
+def merit(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
+    """The part of the cost that comes from `min` and `max`."""
+    total = np.zeros_like(beam["energy_mev"])
+    for want in wants:
+        if want.kind in ("min", "max"):
+            values = beam[want.name]
+            is_positive = want.name.startswith(_LOGARITHMIC)
+            size = np.log(values + 1e-9) if is_positive else values / (_SIGNED_TOLERANCES * want.tolerance)
+            total = total + (size if want.kind == "min" else -size)
+    return total
+
+
+def expected_cost(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
+    """Over an ensemble: properties are (member, setting), and the result is one number a setting."""
+    wants = list(wants)
+    cost = merit(wants, beam).mean(axis=0)
+    for want in wants:
+        if want.kind == "value":
+            # Aim at the middle, and give up to half of the tolerance for a real gain.
+            off = miss(want, beam[want.name].mean(axis=0)) + 1
+            cost += 0.08 * off**2 + 2 * _ramp(off - 0.5)
+        elif want.kind == "range":
+            # A bound counts in every member, so doubt about where it lies keeps the tuner clear of it.
+            cost += 0.5 * _ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)
+    return cost + _ramp(10 * np.log(beam["divergence_urad"].mean(axis=0) / _WIDEST_READABLE_URAD))
+
+
+def _ramp(excess: Array) -> Array:
+    """Zero, then quadratic, then linear."""
+    return np.hypot(np.maximum(excess, 0), 1) - 1
