@@ -12,13 +12,17 @@ def best_divergence_urad(machine, energy_mev, near):
     The search runs on the tracker itself, from `near` and from the corner where the valley is
     deepest. The laser's position only steers, so it stays where it is.
     """
-    names = [name for name in machine.site.tuned_knobs if not name.startswith(("laser_x", "laser_y"))]
+    names = [
+        name for name in machine.site.tuned_knobs if not name.startswith(("laser_x", "laser_y"))
+    ]
     low, high = np.array([machine.site.knobs[name].limits for name in names]).T
     found, beams = [], {}
 
     def beam(point):
         if tuple(point) not in beams:
-            each = machine.truth(near | dict(zip(names, low + point / 20 * (high - low), strict=True)))
+            each = machine.truth(
+                near | dict(zip(names, low + point / 20 * (high - low), strict=True))
+            )
             beams[tuple(point)] = each
             if abs(each.energy_mev / energy_mev - 1) <= 0.002 and each.transmission >= 0.98:
                 found.append(each.divergence_urad)

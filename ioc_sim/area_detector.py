@@ -13,7 +13,18 @@ from ued_autotune.core.units import Array
 
 FASTEST_HZ, SLOWEST_HZ = 360.0, 0.1
 _EPICS_EPOCH_S = 631_152_000
-_TYPES = ("Int8", "UInt8", "Int16", "UInt16", "Int32", "UInt32", "Int64", "UInt64", "Float32", "Float64")
+_TYPES = (
+    "Int8",
+    "UInt8",
+    "Int16",
+    "UInt16",
+    "Int32",
+    "UInt32",
+    "Int64",
+    "UInt64",
+    "Float32",
+    "Float64",
+)
 _ENABLE = ("Disable", "Enable")
 _CHOICES = {
     "cam1:Acquire": ("Acquire", ("Done", "Acquire")),
@@ -37,7 +48,9 @@ class AreaDetector:
             "cam1:DetectorState_RBV": State(value="Acquire", enum_strings=("Idle", "Acquire")),
             "cam1:ArraySizeX_RBV": Count(value=width),
             "cam1:ArraySizeY_RBV": Count(value=height),
-            "image1:ArrayData": Image(value=np.zeros(width * height, np.int16), max_length=width * height),
+            "image1:ArrayData": Image(
+                value=np.zeros(width * height, np.int16), max_length=width * height
+            ),
             "image1:UniqueId_RBV": Count(value=0),
             "image1:ArrayCounter_RBV": Count(value=0),
             "image1:NDimensions_RBV": Count(value=2),
@@ -48,11 +61,22 @@ class AreaDetector:
         for name in ("cam1:DataType", "cam1:DataType_RBV", "image1:DataType_RBV"):
             self.pvs[name] = State(value="UInt16", enum_strings=_TYPES)
         for name, (value, strings) in _CHOICES.items():
-            self._twins(name, Choice(value=value, enum_strings=strings), State(value=value, enum_strings=strings))
+            self._twins(
+                name,
+                Choice(value=value, enum_strings=strings),
+                State(value=value, enum_strings=strings),
+            )
         for name, count in (("cam1:NumImages", 1), ("cam1:ArrayCounter", 0)):
             self._twins(name, Integer(value=count), Count(value=count))
-        for name, seconds, least in (("cam1:AcquireTime", 1e-3, 1e-6), ("cam1:AcquirePeriod", 1 / rate_hz, 1 / FASTEST_HZ)):
-            self._twins(name, Setpoint(seconds, (least, 1 / SLOWEST_HZ), "s"), Reading(value=seconds, units="s", precision=5))
+        for name, seconds, least in (
+            ("cam1:AcquireTime", 1e-3, 1e-6),
+            ("cam1:AcquirePeriod", 1 / rate_hz, 1 / FASTEST_HZ),
+        ):
+            self._twins(
+                name,
+                Setpoint(seconds, (least, 1 / SLOWEST_HZ), "s"),
+                Reading(value=seconds, units="s", precision=5),
+            )
         self.pvs["cam1:Acquire"].on_write = self._on_acquire
 
     def _twins(self, name: str, setpoint: Any, readback: Any) -> None:
@@ -74,7 +98,12 @@ class AreaDetector:
 
     async def _set_acquiring(self, is_on: bool) -> None:
         (self._idle.clear if is_on else self._idle.set)()
-        for name in ("cam1:Acquire", "cam1:Acquire_RBV", "cam1:AcquireBusy", "cam1:DetectorState_RBV"):
+        for name in (
+            "cam1:Acquire",
+            "cam1:Acquire_RBV",
+            "cam1:AcquireBusy",
+            "cam1:DetectorState_RBV",
+        ):
             await post(self.pvs[name], self.pvs[name].enum_strings[is_on])
 
     async def run(self) -> None:
@@ -93,7 +122,9 @@ class AreaDetector:
         await post(self.pvs["cam1:ArrayCounter_RBV"], number, time_s)
         if self._value("cam1:ArrayCallbacks") == self._value("image1:EnableCallbacks") == "Enable":
             # Channel Access has no unsigned 16-bit type.
-            await self.pvs["image1:ArrayData"].write(frame.view(np.int16).ravel(), verify_value=False, timestamp=time_s)
+            await self.pvs["image1:ArrayData"].write(
+                frame.view(np.int16).ravel(), verify_value=False, timestamp=time_s
+            )
             for name, value in (
                 ("image1:UniqueId_RBV", number),
                 ("image1:TimeStamp_RBV", time_s - _EPICS_EPOCH_S),

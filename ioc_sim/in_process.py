@@ -12,7 +12,9 @@ from ued_autotune.core.units import Array
 class InProcessHardware:
     """Has the interface of `ued_autotune.machine.hardware.Hardware`. `writes` logs every write."""
 
-    def __init__(self, machine: SimulatedMachine, start: Knobs | None = None, rate_hz: float = 120.0) -> None:
+    def __init__(
+        self, machine: SimulatedMachine, start: Knobs | None = None, rate_hz: float = 120.0
+    ) -> None:
         self.clock, self._machine, self._rate_hz = VirtualClock(), machine, rate_hz
         self.set = dict(start or machine.as_left_by_operator())
         self._readbacks, self._read_at_s = dict(self.set), self.clock.now_s()

@@ -37,7 +37,9 @@ class SimulatedMachine:
     def __init__(self, site: Site, seed: int = 0, error_scale: float = 1.0) -> None:
         self.site = site
         errors, self._starts, self._shots = np.random.default_rng(seed).spawn(3)
-        sigmas = errors.standard_normal(len(site.knobs)).clip(-_LARGEST_ERROR_SIGMAS, _LARGEST_ERROR_SIGMAS)
+        sigmas = errors.standard_normal(len(site.knobs)).clip(
+            -_LARGEST_ERROR_SIGMAS, _LARGEST_ERROR_SIGMAS
+        )
         self._error_sigmas = dict(zip(site.knobs, (error_scale * sigmas).tolist(), strict=True))
         # Other particles than the models were trained on.
         self._tracker = Tracker(site.beamline, Resolution(particles=4000, seed=seed + 1))
@@ -45,7 +47,9 @@ class SimulatedMachine:
 
     def actual(self, knobs: Knobs) -> dict[str, float]:
         """What the knobs really do."""
-        return {k: float(self.site.knobs[k].actual(v, self._error_sigmas[k])) for k, v in knobs.items()}
+        return {
+            k: float(self.site.knobs[k].actual(v, self._error_sigmas[k])) for k, v in knobs.items()
+        }
 
     def truth(self, knobs: Knobs) -> TrackedBeam:
         return self._tracker.track(self.site.controls(self.actual(knobs))).beam()
@@ -56,7 +60,9 @@ class SimulatedMachine:
         tries = []
         for _ in range(_START_TRIES):
             knobs = {name: self._operator_value(name) for name in self.site.knobs}
-            miss = _miss_from_usual_start(rough.track(self.site.controls(self.actual(knobs))).beam())
+            miss = _miss_from_usual_start(
+                rough.track(self.site.controls(self.actual(knobs))).beam()
+            )
             if miss == 0 and _miss_from_usual_start(self.truth(knobs)) == 0:
                 return knobs
             tries.append((miss, knobs))
@@ -108,4 +114,6 @@ def _miss_from_usual_start(beam: TrackedBeam) -> float:
         return np.inf
     pairs = ((beam.divergence_urad, _START_DIVERGENCE_URAD), (beam.energy_mev, _START_ENERGY_MEV))
     pointing = max(np.hypot(beam.pointing_x_urad, beam.pointing_y_urad) / 300 - 1, 0)
-    return float(pointing + sum(abs(np.log(value / np.clip(value, *ends))) for value, ends in pairs))
+    return float(
+        pointing + sum(abs(np.log(value / np.clip(value, *ends))) for value, ends in pairs)
+    )

@@ -4,8 +4,14 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from caproto import AccessRights, ChannelDouble, ChannelEnum, ChannelInteger, ChannelShort
-from caproto import ChannelString
+from caproto import (
+    AccessRights,
+    ChannelDouble,
+    ChannelEnum,
+    ChannelInteger,
+    ChannelShort,
+    ChannelString,
+)
 
 from ued_autotune.core.knobs import KnobSpec
 
@@ -69,12 +75,19 @@ class Setpoint(_Notifying, ChannelDouble):
         self._limits = limits
 
     def accepted(self, value: Any) -> float:
-        return float(self.value if math.isnan(value) else min(max(value, self._limits[0]), self._limits[1]))
+        return float(
+            self.value if math.isnan(value) else min(max(value, self._limits[0]), self._limits[1])
+        )
 
 
 def display(limits: tuple[float, float], unit: str) -> dict[str, Any]:
     low, high = limits
-    ends = {"lower_disp_limit": low, "upper_disp_limit": high, "lower_ctrl_limit": low, "upper_ctrl_limit": high}
+    ends = {
+        "lower_disp_limit": low,
+        "upper_disp_limit": high,
+        "lower_ctrl_limit": low,
+        "upper_ctrl_limit": high,
+    }
     return {"units": unit, "precision": max(4 - math.floor(math.log10(high - low)), 0), **ends}
 
 
@@ -82,7 +95,9 @@ def fields(spec: KnobSpec) -> dict[str, Any]:
     """The record fields that displays and checks ask a knob for."""
     low, high = spec.limits
     numbers = {"DRVL": low, "DRVH": high, "LOPR": low, "HOPR": high}
-    return {"EGU": Text(value=spec.unit)} | {name: Reading(value=value) for name, value in numbers.items()}
+    return {"EGU": Text(value=spec.unit)} | {
+        name: Reading(value=value) for name, value in numbers.items()
+    }
 
 
 async def post(channel: Any, value: Any, time_s: float | None = None) -> None:

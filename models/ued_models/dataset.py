@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 from filelock import FileLock, Timeout
 
+from ued_autotune.core.beam import OK
 from ued_autotune.core.errors import InputError, check_version
 from ued_autotune.core.files import read_text, whole_file
 from ued_autotune.core.parallel import Progress, no_progress, run_jobs
@@ -109,6 +110,10 @@ def read_parts(folder: Path, names: list[str] | None = None) -> Iterator[dict[st
         with h5py.File(_part_path(folder, part), "r") as file:
             columns = {name: file[name][()] for name in names or file}
         yield {k: np.char.decode(v) if v.dtype.kind == "S" else v for k, v in columns.items()}
+
+
+def count_failed(folder: Path) -> int:
+    return sum(int((part["status"] != OK).sum()) for part in read_parts(folder, ["status"]))
 
 
 def joined(parts: Iterator[dict[str, Array]]) -> dict[str, Array]:

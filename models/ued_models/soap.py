@@ -31,7 +31,9 @@ class _Layer:
         self.weights = weights
         self._mean, self._squares = torch.zeros_like(weights), torch.zeros_like(weights)
         sides = enumerate(weights.shape if weights.ndim == 2 else ())
-        self._covariances = {k: weights.new_zeros(n, n) for k, n in sides if n <= _LARGEST_ROTATED_SIDE}
+        self._covariances = {
+            k: weights.new_zeros(n, n) for k, n in sides if n <= _LARGEST_ROTATED_SIDE
+        }
         self._bases: dict[int, Tensor] = {}
 
     def direction(self, renew_basis: bool) -> Tensor:

@@ -17,7 +17,9 @@ MODEL_FORMAT = 1
 SHIPPED = Path(__file__).with_name("weights")
 
 
-def save_model(folder: Path, stage: str, network: nn.Module, card: dict[str, Any]) -> dict[str, Any]:
+def save_model(
+    folder: Path, stage: str, network: nn.Module, card: dict[str, Any]
+) -> dict[str, Any]:
     weights = safetensors.torch.save(network.state_dict())
     card = {"version": MODEL_FORMAT, "stage": stage, "id": _identity(weights), **card}
     folder.mkdir(parents=True, exist_ok=True)
@@ -30,12 +32,21 @@ def save_model(folder: Path, stage: str, network: nn.Module, card: dict[str, Any
     return card
 
 
-def read_model(site: Site, stage: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The card and weights from the site's `models` folder if it has this stage, else as shipped."""
+def _card_path(site: Site, stage: str) -> Path:
+    """In the site's `models` folder if it has this stage, else as shipped."""
     if site.models and not site.models.is_dir():
         raise InputError(f"the site's models folder {site.models} does not exist")
-    folder = site.models if site.models and (site.models / f"{stage}.json").exists() else SHIPPED
-    path = folder / f"{stage}.json"
+    own = site.models and site.models / f"{stage}.json"
+    return own if own and own.exists() else SHIPPED / f"{stage}.json"
+
+
+def model_stamp(site: Site, stage: str) -> int:
+    """Changes when the site's model for this stage does."""
+    return _card_path(site, stage).stat().st_mtime_ns
+
+
+def read_model(site: Site, stage: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    path = _card_path(site, stage)
     try:
         card = dict(json.loads(read_text(path)))
         check_version(path, "model", card.get("version"), MODEL_FORMAT)

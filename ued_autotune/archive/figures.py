@@ -11,7 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from ued_autotune.core.history import Run, Visit
 
 _MARKERS = {"start": "s", "search": "X", "predict": "o", "scan": "^", "confirm": "D", "return": "P"}
-_COLOURS = dict(zip(_MARKERS, ("#555555", "#D55E00", "#0072B2", "#E69F00", "#009E73", "#CC79A7"), strict=True))
+_COLOURS = dict(
+    zip(_MARKERS, ("#555555", "#D55E00", "#0072B2", "#E69F00", "#009E73", "#CC79A7"), strict=True)
+)
 
 
 def overview(run: Run) -> Figure:
@@ -29,9 +31,19 @@ def overview(run: Run) -> Figure:
             continue
         height, width = np.array(visit.frame.shape) * run.pixel_urad / 2000
         pixels = np.maximum(visit.frame - dark, 1)
-        image = axes.imshow(pixels, cmap="magma", norm=scale, origin="lower", extent=(-width, width, -height, height))
+        image = axes.imshow(
+            pixels,
+            cmap="magma",
+            norm=scale,
+            origin="lower",
+            extent=(-width, width, -height, height),
+        )
         state = f"{visit.beam.divergence_urad:.1f} µrad" if visit.beam.ok else visit.beam.status
-        axes.set(title=f"{title}: {state}", xlabel="x′ (mrad)", ylabel="y′ (mrad)" if axes is before else None)
+        axes.set(
+            title=f"{title}: {state}",
+            xlabel="x′ (mrad)",
+            ylabel="y′ (mrad)" if axes is before else None,
+        )
     if frames:
         figure.colorbar(image, ax=after, label="counts above dark", shrink=0.85)
     _draw_progress(progress, run.visits)
@@ -49,7 +61,12 @@ def _draw_progress(axes: Axes, visits: list[Visit]) -> None:
         these = np.array([visit.stage == stage for visit in visits])
         if these.any():
             axes.plot(numbers[these], widths[these], marker, color=_COLOURS[stage], label=stage)
-    axes.set(title="Divergence against setting", xlabel="setting", ylabel="divergence (µrad)", ylim=(0, None))
+    axes.set(
+        title="Divergence against setting",
+        xlabel="setting",
+        ylabel="divergence (µrad)",
+        ylim=(0, None),
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
 
@@ -59,7 +76,9 @@ def scans(run: Run) -> Figure | None:
     knobs = list(dict.fromkeys(visit.scanned_knob for visit in run.visits if visit.scanned_knob))
     if not knobs:
         return None
-    figure = Figure(figsize=(4.4 * min(len(knobs), 3), 3.2 * math.ceil(len(knobs) / 3)), layout="constrained")
+    figure = Figure(
+        figsize=(4.4 * min(len(knobs), 3), 3.2 * math.ceil(len(knobs) / 3)), layout="constrained"
+    )
     for index, knob in enumerate(knobs, 1):
         axes = figure.add_subplot(math.ceil(len(knobs) / 3), min(len(knobs), 3), index)
         groups = {"scan": [visit for visit in run.visits if visit.scanned_knob == knob]}

@@ -17,7 +17,9 @@ from ued_autotune.core.history import Run
 def write_report(run: Run, path: Path) -> None:
     from ued_autotune.archive import figures  # matplotlib is slow to import, and needed last
 
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
+    )
     pages.filters["number"] = lambda value: "–" if math.isnan(value) else f"{value:.5g}"
     times = [visit.time_s for visit in run.visits]
     page = pages.get_template("report.html").render(

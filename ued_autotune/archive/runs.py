@@ -35,23 +35,35 @@ def new_run_folder(out: Path | None) -> Path:
         folder = next(folder for folder in folders if not folder.exists())
         folder.mkdir(parents=True)
     except OSError as error:
-        raise InputError(f"cannot make the run's folder {error.filename}: {error.strerror}") from None
+        raise InputError(
+            f"cannot make the run's folder {error.filename}: {error.strerror}"
+        ) from None
     return folder.resolve()
 
 
 def save_run(run: Run, folder: Path) -> None:
     with whole_file(folder / ARCHIVE) as path, h5py.File(path, "w", track_order=True) as file:
-        file.attrs.update(version=RUN_FORMAT, software=version("ued-autotune"), pixel_urad=run.pixel_urad)
+        file.attrs.update(
+            version=RUN_FORMAT, software=version("ued-autotune"), pixel_urad=run.pixel_urad
+        )
         file.attrs.update({name: getattr(run, name) for name in _TEXTS})
         file.attrs.update({name: json.dumps(getattr(run, name)) for name in _MAPPINGS})
-        _write_table(file, "visits", [{k: getattr(v, k) for k in _VISIT_COLUMNS} for v in run.visits])
+        _write_table(
+            file, "visits", [{k: getattr(v, k) for k in _VISIT_COLUMNS} for v in run.visits]
+        )
         _write_table(file, "knobs", [visit.knobs for visit in run.visits])
         _write_table(file, "beam", [visit.beam.as_dict() for visit in run.visits])
         _write_table(file, "predicted", [visit.predicted for visit in run.visits])
         frames = file.create_group("frames")
         for index, visit in enumerate(run.visits):
             if visit.frame is not None:
-                frames.create_dataset(str(index), data=visit.frame, compression="gzip", compression_opts=1, shuffle=True)
+                frames.create_dataset(
+                    str(index),
+                    data=visit.frame,
+                    compression="gzip",
+                    compression_opts=1,
+                    shuffle=True,
+                )
 
 
 def load_run(path: Path | str) -> Run:
@@ -64,8 +76,15 @@ def load_run(path: Path | str) -> Run:
             check_version(path, "run", file.attrs["version"], RUN_FORMAT)
             facts = {name: file.attrs[name] for name in _TEXTS}
             facts |= {name: json.loads(file.attrs[name]) for name in _MAPPINGS}
-            visits = [_read_visit(file, index) for index in range(len(file["visits"].get("stage", ())))]
-            return Run(**facts, pixel_urad=float(file.attrs["pixel_urad"]), visits=visits, folder=path.parent)
+            visits = [
+                _read_visit(file, index) for index in range(len(file["visits"].get("stage", ())))
+            ]
+            return Run(
+                **facts,
+                pixel_urad=float(file.attrs["pixel_urad"]),
+                visits=visits,
+                folder=path.parent,
+            )
     except (OSError, KeyError, ValueError) as error:
         raise InputError(f"{path}: damaged, or not a run's archive: {error}") from None
 

@@ -63,7 +63,9 @@ def _check(shape: tuple[int, ...], dtype: Any) -> None:
     if len(shape) < 2 or np.dtype(dtype).kind not in "uif":
         raise InputError(f"not frames: shape {shape}, type {dtype}")
     if max(shape[-2:]) > LARGEST_FRAME_PX:
-        raise InputError(f"frames of {shape[-2:]} pass the limit of {LARGEST_FRAME_PX} pixels a side")
+        raise InputError(
+            f"frames of {shape[-2:]} pass the limit of {LARGEST_FRAME_PX} pixels a side"
+        )
 
 
 def _each_frame(stack: Any) -> Iterator[Array]:

@@ -33,7 +33,11 @@ _WIDEST_USEFUL_URAD = 100.0
 PRESETS: dict[str, dict[str, Wish]] = {
     "parallel": {},
     "least-spread": {"energy_spread_rel": "min", "divergence_urad": (0.0, _WIDEST_USEFUL_URAD)},
-    "brightest": {"divergence_x_urad": "min", "divergence_y_urad": "min", "energy_spread_rel": "min"},
+    "brightest": {
+        "divergence_x_urad": "min",
+        "divergence_y_urad": "min",
+        "energy_spread_rel": "min",
+    },
     "single-shot": {CHARGE: 0.5},
     "accumulation": {CHARGE: 0.05},
 }
@@ -92,7 +96,11 @@ class Goal:
 
     @classmethod
     def of(
-        cls, site: Site, wishes: Mapping[str, Wish] | None = None, preset: str | None = None, lock: Iterable[str] = ()
+        cls,
+        site: Site,
+        wishes: Mapping[str, Wish] | None = None,
+        preset: str | None = None,
+        lock: Iterable[str] = (),
     ) -> Self:
         """The default goal, with each part that the preset or a wish names replaced."""
         if preset is not None and preset not in PRESETS:
@@ -107,7 +115,9 @@ class Goal:
                 elif name in PROPERTIES:
                     wants[name] = _want(name, wish)
                 else:
-                    raise InputError(unknown_name("property or knob", name, [*PROPERTIES, *site.knobs]))
+                    raise InputError(
+                        unknown_name("property or knob", name, [*PROPERTIES, *site.knobs])
+                    )
         locked = tuple(lock)
         for name in locked:
             if name not in site.knobs:
@@ -117,8 +127,13 @@ class Goal:
         return cls(tuple(wants.values()), tuple(limits), locked)
 
     def __str__(self) -> str:
-        knobs = [f"{name} = {low:g}" + f"..{high:g}" * (high > low) for name, low, high in self.knob_limits]
-        return ", ".join([*map(str, self.wants), *knobs, *(f"{name} locked" for name in self.locked)])
+        knobs = [
+            f"{name} = {low:g}" + f"..{high:g}" * (high > low)
+            for name, low, high in self.knob_limits
+        ]
+        return ", ".join(
+            [*map(str, self.wants), *knobs, *(f"{name} locked" for name in self.locked)]
+        )
 
 
 def _ends(name: str, wish: Wish) -> tuple[float, float]:
@@ -130,7 +145,9 @@ def _ends(name: str, wish: Wish) -> tuple[float, float]:
     else:
         pair = list(wish) if isinstance(wish, tuple | list) else [wish, wish]
     match pair:
-        case [int() | float() as first, int() | float() as last] if first <= last and any(map(math.isfinite, (first, last))):
+        case [int() | float() as first, int() | float() as last] if first <= last and any(
+            map(math.isfinite, (first, last))
+        ):
             return float(first), float(last)
     raise InputError(f"{name} = {wish!r}: expected a finite number, min, max, or LOW..HIGH")
 

@@ -73,3 +73,11 @@ class Run:
             "predicted": self.predicted,
             "run": self.folder and str(self.folder),
         }
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run, raised once the machine is back and the run is archived."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.reason)
+        self.run = run

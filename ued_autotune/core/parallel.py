@@ -7,7 +7,13 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,21 +42,47 @@ def run_jobs(
     scheduler: str | None = None,
 ) -> Iterator[Result]:
     """Results in the jobs' order. Few jobs are in flight, so memory does not grow with them."""
-    workers = usable_cores() if workers is None else workers
-    if not 1 <= workers <= 1024:
-        raise InputError("workers must be from 1 to 1024")
+    workers = _checked(workers)
     if workers == 1 and not scheduler:
-        with threadpool_limits(1):
-            yield from map(work, jobs)
+        yield from run_in_threads(work, jobs, 1)
         return
-    jobs, ahead = iter(jobs), _CLUSTER_JOBS_AHEAD if scheduler else 4 * workers
     with _cluster(scheduler) if scheduler else _pool(workers) as executor:
-        flying: deque[Future[Result]] = deque()
-        while True:
-            flying.extend(executor.submit(work, job) for job in itertools.islice(jobs, ahead - len(flying)))
-            if not flying:
-                return
-            yield flying.popleft().result()
+        yield from _in_order(
+            executor, work, jobs, _CLUSTER_JOBS_AHEAD if scheduler else 4 * workers
+        )
+
+
+def run_in_threads(
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None = None
+) -> Iterator[Result]:
+    """The same with no processes to start, for work that spends its time in kernels."""
+    workers = _checked(workers)
+    with threadpool_limits(1):
+        if workers == 1:
+            yield from map(work, jobs)
+            return
+        with ThreadPoolExecutor(workers) as executor:
+            yield from _in_order(executor, work, jobs, 2 * workers)
+
+
+def _checked(workers: int | None) -> int:
+    if workers is not None and not 1 <= workers <= 1024:
+        raise InputError("workers must be from 1 to 1024")
+    return workers or usable_cores()
+
+
+def _in_order(
+    executor: Executor, work: Callable[[Job], Result], jobs: Iterable[Job], ahead: int
+) -> Iterator[Result]:
+    waiting = iter(jobs)
+    flying: deque[Future[Result]] = deque()
+    while True:
+        flying.extend(
+            executor.submit(work, job) for job in itertools.islice(waiting, ahead - len(flying))
+        )
+        if not flying:
+            return
+        yield flying.popleft().result()
 
 
 @contextmanager

@@ -41,7 +41,9 @@ class Site(Spec):
         controls, driven = self.beamline.control_names, list(self.driven.values())
         for knob, control in self.driven.items():
             if control not in controls:
-                raise ValueError(f"knob {knob} drives an {unknown_name('control', control, controls)}")
+                raise ValueError(
+                    f"knob {knob} drives an {unknown_name('control', control, controls)}"
+                )
             if driven.count(control) > 1:
                 raise ValueError(f"two knobs drive {control}")
         for control in controls:

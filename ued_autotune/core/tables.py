@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,6 +15,7 @@ from ued_autotune.core.files import read_text
 
 LARGEST_TABLE_ROWS = 1_000_000
 _HEADER_WITHIN_LINES = 100
+_TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False}
 _SEPARATORS = ",;\t| "
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?", re.ASCII)
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -57,8 +58,18 @@ class Table:
             for row, line in zip(self.rows, self.lines, strict=True)
         ]
 
+    def check(self, values: Iterable[Any], check: Callable[[Any], object]) -> None:
+        """Run `check` on a value for each row, and add the row to any error that it raises."""
+        for value, line in zip(values, self.lines, strict=True):
+            try:
+                check(value)
+            except InputError as error:
+                raise InputError(f"{self.path}, row {line}: {error}") from None
+
     def _number(self, cell: str, line: int, name: str, decimal_commas: bool) -> float:
-        value = parse_number(cell)
+        value = (
+            _TRUTH_VALUES.get(cell.lower()) if name.endswith("_is_bound") else parse_number(cell)
+        )
         if value is None:
             problem = f"{cell!r} is not a finite number" if cell else "the cell is empty"
         elif not decimal_commas and _COULD_BE_THOUSANDS.fullmatch(cell):
@@ -113,7 +124,9 @@ def _find_header(path: Path, lines: list[str], known: Collection[str]) -> tuple[
             if count > best and (separator != " " or 2 * count > len(headings)):
                 best, found = count, (index, separator)
     if not best:
-        raise InputError(f"{path}: no header row; expected columns such as {', '.join(list(known)[:6])}")
+        raise InputError(
+            f"{path}: no header row; expected columns such as {', '.join(list(known)[:6])}"
+        )
     return found
 
 

@@ -32,7 +32,9 @@ def wavelength_per_energy(energy_mev: Any) -> Any:
 
 def mean_wavelength_excess(energy_mev: Any) -> Any:
     """By how much the mean wavelength exceeds that of the mean energy, per squared energy spread."""
-    return (3 * wavelength_per_energy(energy_mev) ** 2 - energy_mev / (energy_mev + 2 * _REST_MEV)) / 2
+    return (
+        3 * wavelength_per_energy(energy_mev) ** 2 - energy_mev / (energy_mev + 2 * _REST_MEV)
+    ) / 2
 
 
 def lorentz_factor(energy_mev: Any) -> Any:

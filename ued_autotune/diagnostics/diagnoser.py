@@ -1,6 +1,7 @@
 """STD-ML from end to end: one frame in, one beam out."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,21 @@ from ued_autotune.core.errors import InputError
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array, wavelength_angstrom
 from ued_autotune.diagnostics import verdict
+from ued_autotune.diagnostics.alignment import AlignedSum
 from ued_autotune.diagnostics.locate import locate
+from ued_autotune.diagnostics.pooling import pooled
 from ued_models.layers import one_thread
 from ued_models.std import views
 from ued_models.std.cells import make_cells
 from ued_models.std.conversion import beam_of
 from ued_models.std.counts import Counter, Counts
-from ued_models.std.likelihood import fit_gaussian
+from ued_models.std.likelihood import Fit, fit_gaussian
 from ued_models.std.networks import StdNetworks
 from ued_models.std.pattern import Start, expected_pattern
 from ued_models.std.shape import describe_shape
 from ued_models.store import read_model
+
+_MOST_FITS = 3
 
 
 class Reading(NamedTuple):
@@ -38,10 +43,14 @@ class Diagnoser:
 
     def __init__(self, site: Site) -> None:
         if site.camera.r11 or site.sample.polycrystalline:
-            raise InputError("diagnostics need a single crystal, and a camera in a Fourier plane (r11 = 0)")
+            raise InputError(
+                "diagnostics need a single crystal, and a camera in a Fourier plane (r11 = 0)"
+            )
         self.site, self.counter = site, Counter(site.camera)
         self.pattern = expected_pattern(site.sample, site.camera, site.energy_range_mev)
-        self._largest_scale = wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
+        self._largest_scale = (
+            wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
+        )
         self.card, weights = read_model(site, "std")
         self._networks = StdNetworks().requires_grad_(False)
         self._networks.load_state_dict(weights)
@@ -51,17 +60,44 @@ class Diagnoser:
         electrons = self.electrons(frame)
         return self.beam(self.read(self.counter.counts(electrons), electrons), charge_pc)
 
+    def average(self, frames: Iterable[Array], charge_pc: float | None = None) -> Beam:
+        """One beam from several shots, aligned on each other first so that jitter widens nothing."""
+        stack, refused = AlignedSum(self.counter.usable), []
+        for frame in frames:
+            electrons = self.electrons(frame)
+            counts = self.counter.counts(electrons)
+            shot = self.read(counts, electrons)
+            if shot.status == OK:
+                stack.add(electrons, counts, shot.estimates[:2], shot.errors[:2])
+            else:
+                refused.append(self.beam(shot, charge_pc))
+        if stack.shots <= len(refused):
+            return pooled(refused)
+        whole = self.read(self.counter.counts(stack.electrons, stack.usable, stack.shots))
+        if whole.status == OK:
+            stack.correct(whole.estimates, whole.errors)
+        return self.beam(whole, charge_pc)
+
     def electrons(self, frame: Array) -> Array:
-        frame = np.asarray(frame)
-        if frame.shape != self.site.camera.shape:
-            raise InputError(f"a frame of shape {frame.shape}, but the site's camera gives {self.site.camera.shape}")
-        if frame.dtype.kind not in "ui" and not (frame.dtype.kind == "f" and np.isfinite(frame).all()):
-            raise InputError("a frame with pixels that are not finite numbers")
+        self.check(np.asarray(frame))
         return self.counter.electrons(frame)
+
+    def check(self, frame: Array) -> None:
+        if frame.shape != self.site.camera.shape:
+            raise InputError(
+                f"a frame of shape {frame.shape}, but the site's camera gives {self.site.camera.shape}"
+            )
+        if frame.dtype.kind not in "ui" and not (
+            frame.dtype.kind == "f" and np.isfinite(frame).all()
+        ):
+            raise InputError("a frame with pixels that are not finite numbers")
 
     def beam(self, reading: Reading, charge_pc: float | None) -> Beam:
         if not len(reading.estimates):
-            return Beam(reading.status, coarse_width_urad=reading.coarse_width_px * self.site.camera.pixel_urad)
+            return Beam(
+                reading.status,
+                coarse_width_urad=reading.coarse_width_px * self.site.camera.pixel_urad,
+            )
         charge_pc = charge_pc or self.site.beamline.fixed_controls["charge_pc"]
         return beam_of(reading.estimates, reading.errors, self.pattern, self.site.camera, charge_pc)
 
@@ -71,17 +107,40 @@ class Diagnoser:
             start = self._start(counts)
             if start is None:
                 return Reading(*verdict.without_pattern(counts, self.pattern))
-            cells = make_cells(counts, self.pattern, start)
-            fit = fit_gaussian(cells, counts, self.pattern, start)
+            cells, fit = self._fit(counts, start)
             status = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
-            if status[0] == OK and electrons is not None and verdict.is_saturated(electrons, fit, counts, self.pattern, self.site.camera):
+            if (
+                status[0] == OK
+                and electrons is not None
+                and verdict.is_saturated(electrons, fit, counts, self.pattern, self.site.camera)
+            ):
                 status = verdict.SATURATED, status[1]
             if status[0] != OK:
                 return Reading(*status)
             shape = describe_shape(fit, cells, counts, self.pattern)
             inputs = (torch.from_numpy(each.astype(np.float32)[None]) for each in shape)
             changes, errors, _ = self._networks.shape(*inputs)
-        return Reading(*status, shape.estimates + changes[0].numpy(), errors[0].numpy().astype(float))
+        return Reading(
+            *status, shape.estimates + changes[0].numpy(), errors[0].numpy().astype(float)
+        )
+
+    def _fit(self, counts: Counts, start: Start) -> tuple[Array, Fit]:
+        """Cells are laid out for the start, so a fit that ends far from it is done again."""
+        for _ in range(_MOST_FITS):
+            cells = make_cells(counts, self.pattern, start)
+            fit = fit_gaussian(cells, counts, self.pattern, start)
+            x, y, scale, var_x, var_y = fit.values[:5].tolist()
+            moved = math.hypot(
+                x - start.x, y - start.y, (scale - start.scale) * self.pattern.spacing
+            )
+            is_near = fit.is_settled and moved < 0.3 * start.width_x + 0.5
+            if is_near or not (
+                fit.signal > 5 * fit.signal_error
+                and max(var_x, var_y) < self.pattern.spacing**2 / 9
+            ):
+                break
+            start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y))
+        return cells, fit
 
     def _start(self, counts: Counts) -> Start | None:
         """The paper's steps: brightest peaks, recentring, then the polar transform."""

@@ -7,13 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from ued_autotune.core.beam import MEASURED, OK, Beam
+from ued_autotune.core.errors import InputError
 
 # Of one shot's error, the part that comes from the peaks' shape and so is the same in every shot.
-_COMMON_SHARE = {"divergence_x_urad": 0.6, "divergence_y_urad": 0.6, "energy_mev": 0.4, "signal_rel": 0.6}
+_COMMON_SHARE = {
+    "divergence_x_urad": 0.6,
+    "divergence_y_urad": 0.6,
+    "energy_mev": 0.4,
+    "signal_rel": 0.6,
+}
 
 
 def pooled(shots: Sequence[Beam]) -> Beam:
     """Errors are those of the mean, jitter included. It is "ok" if most shots are."""
+    if not shots:
+        raise InputError("no frames to average")
     good = [shot for shot in shots if shot.ok]
     widths = [shot.coarse_width_urad for shot in shots if math.isfinite(shot.coarse_width_urad)]
     coarse = float(np.median(widths)) if widths else math.nan
@@ -24,12 +32,18 @@ def pooled(shots: Sequence[Beam]) -> Beam:
     for name in (*MEASURED, "signal_rel"):
         values, errors = np.array([(getattr(shot, name), shot.error(name)) for shot in good]).T
         middle, own = np.median(values), float(np.median(errors))
-        values = values[np.abs(values - middle) <= 6 * max(1.5 * np.median(np.abs(values - middle)), own)]
+        values = values[
+            np.abs(values - middle) <= 6 * max(1.5 * np.median(np.abs(values - middle)), own)
+        ]
         scatter = max(float(values.std(ddof=1)), own) if len(values) > 1 else own
         means[name] = float(values.mean())
-        means[f"{name}_err"] = math.hypot(scatter / math.sqrt(len(values)), _COMMON_SHARE.get(name, 0.0) * own * (len(values) > 1))
+        means[f"{name}_err"] = math.hypot(
+            scatter / math.sqrt(len(values)), _COMMON_SHARE.get(name, 0.0) * own * (len(values) > 1)
+        )
     # Shots that pass the threshold only now and then are the high ones: their mean would be biased.
     is_bound = sum(shot.energy_spread_is_bound for shot in good) > 0.2 * len(good)
     if is_bound:
-        means["energy_spread_rel"] = float(np.quantile([shot.energy_spread_rel for shot in good], 0.75))
+        means["energy_spread_rel"] = float(
+            np.quantile([shot.energy_spread_rel for shot in good], 0.75)
+        )
     return Beam(OK, **means, energy_spread_is_bound=is_bound, coarse_width_urad=coarse)

@@ -28,20 +28,35 @@ _LARGEST_SCALE_RMS = 0.03
 _FEWEST_SIGMAS = 7.0
 
 
-def of_fit(fit: Fit, cells: Array, counts: Counts, pattern: Pattern, largest_scale: float) -> tuple[str, float]:
+def of_fit(
+    fit: Fit, cells: Array, counts: Counts, pattern: Pattern, largest_scale: float
+) -> tuple[str, float]:
     """The status, and a coarse peak width in pixels."""
-    if not (np.isfinite(fit.values).all() and np.isfinite(fit.errors).all() and fit.signal > _FEWEST_SIGMAS * fit.signal_error):
+    if not (
+        np.isfinite(fit.values).all()
+        and np.isfinite(fit.errors).all()
+        and fit.signal > _FEWEST_SIGMAS * fit.signal_error
+    ):
         return without_pattern(counts, pattern)
     x, y, scale, var_x, var_y, _, scale_variance = fit.values[:7].tolist()
     width, spacing = (var_x * var_y) ** 0.25, pattern.spacing * scale
-    seen, missing, stray = _evidence(fit, cells, pattern)
-    if math.sqrt(max(var_x, var_y)) > _WIDEST_PEAK * spacing:
-        return MERGED, max(width, _glow(counts, pattern)[1])
+    seen, missing, stray = _evidence(fit, cells, counts, pattern)
+    if (
+        (not fit.is_settled
+        and width > 0.1 * spacing)
+        or math.sqrt(max(var_x, var_y)) > _WIDEST_PEAK * spacing
+    ):
+        return MERGED, max(width, min(_glow(counts, pattern)[1], 2 * width))
     if seen < 3 or missing or stray:
         status, glow_width = without_pattern(counts, pattern)
-        return (status, glow_width) if status == MERGED and width > 0.1 * spacing else (WRONG_CRYSTAL, math.nan)
+        return (
+            (status, glow_width)
+            if status == MERGED and width > 0.1 * spacing
+            else (WRONG_CRYSTAL, math.nan)
+        )
     is_inside = (
-        abs(math.log(scale)) <= math.log(largest_scale)
+        fit.is_settled
+        and abs(math.log(scale)) <= math.log(largest_scale)
         and math.hypot(x, y) <= _FURTHEST_CENTRE * pattern.spacing
         and max(var_x / var_y, var_y / var_x) <= _LARGEST_ASPECT**2
         and scale_variance <= _LARGEST_SCALE_RMS**2 + 2 * fit.errors[at.SCALE_VAR]
@@ -71,35 +86,51 @@ def _glow(counts: Counts, pattern: Pattern) -> tuple[float, float]:
     sigmas = (means.var() / noise - 1) * math.sqrt(len(means) / 2)
     # A Gaussian is a paraboloid in the logarithm. Bright cells, where the direct beam rules, count most.
     weights = np.maximum(means, 1e-3)
-    terms = np.stack((np.ones(len(xs)), xs / side, ys / side, (xs * xs + ys * ys) / side**2)) * weights
+    terms = (
+        np.stack((np.ones(len(xs)), xs / side, ys / side, (xs * xs + ys * ys) / side**2)) * weights
+    )
     normal = terms @ terms.T
-    fall = np.linalg.solve(normal + 1e-12 * np.trace(normal) * np.eye(4), terms @ (weights * np.log(weights)))[3]
+    fall = np.linalg.solve(
+        normal + 1e-12 * np.trace(normal) * np.eye(4), terms @ (weights * np.log(weights))
+    )[3]
     width = side / math.sqrt(max(-2 * fall, 2e-3))
-    return sigmas, width if np.median(means) > 3 * math.sqrt(noise) and width > 0.2 * pattern.spacing else 0.0
+    return sigmas, width if np.median(means) > 3 * math.sqrt(
+        noise
+    ) and width > 0.2 * pattern.spacing else 0.0
 
 
 @kernel
-def _evidence(fit: Fit, cells: Array, pattern: Pattern) -> tuple[int, int, bool]:
+def _evidence(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> tuple[int, int, bool]:
     """Strong peaks seen; strong peaks far from their expected brightness; and whether other spots show."""
     expected = fit.signal * at.strong_intensities(fit.values, pattern)
     seen = missing = 0
-    for row in range(1, pattern.strong + 1):
-        found, error = fit.values[at.DIRECT + row], fit.errors[at.DIRECT + row]
-        if error < 0.4 * expected[row]:
-            seen += found > 2 * error
-            missing += found + 2 * error < expected[row] / 4 or found - 2 * error > 4 * expected[row]
     peaks = [peak_of(fit.values, pattern, row) for row in range(pattern.strong + 1)]
+    for row in range(1, pattern.strong + 1):
+        x, y, xx, _, yy = peaks[row]
+        is_in_view = not np.isnan(
+            box_means(counts, np.array([x]), np.array([y]), math.sqrt(xx + yy))[0]
+        )
+        found, error = fit.values[at.DIRECT + row], fit.errors[at.DIRECT + row]
+        if is_in_view and error < 0.4 * expected[row]:
+            seen += found > 2 * error
+            missing += (
+                found + 2 * error < expected[row] / 4 or found - 2 * error > 4 * expected[row]
+            )
     stray = 0.0
     for n in range(cells.shape[1]):
         x, y, xx, _, yy = peaks[int(cells[NEAREST, n])]
         away = (cells[CELL_X, n] - x) ** 2 + (cells[CELL_Y, n] - y) ** 2
         outside = (cells[CELL_X, n] - peaks[0][0]) ** 2 + (cells[CELL_Y, n] - peaks[0][1]) ** 2
-        if min(away, outside) > 32 * (xx + yy) and fit.residuals[n] > 6 * math.sqrt(fit.variances[n]):
+        if min(away, outside) > 32 * (xx + yy) and fit.residuals[n] > 6 * math.sqrt(
+            fit.variances[n]
+        ):
             stray += fit.residuals[n] * cells[AREA, n]
     return seen, missing, stray > 1.5 * expected[1]
 
 
-def is_saturated(electrons: Array, fit: Fit, counts: Counts, pattern: Pattern, camera: Camera) -> bool:
+def is_saturated(
+    electrons: Array, fit: Fit, counts: Counts, pattern: Pattern, camera: Camera
+) -> bool:
     """Whether a strong peak reaches the camera's limit. The direct beam and hot pixels may."""
     limit = (camera.saturation_counts - 0.5 - camera.offset_counts) / camera.gain_counts
     return bool(electrons.max() >= limit and _reaches(electrons, limit, fit, counts, pattern))
@@ -112,6 +143,8 @@ def _reaches(electrons: Array, limit: float, fit: Fit, counts: Counts, pattern: 
         column, line = on_camera(counts, x, y)
         reach = math.sqrt(xx + yy) + 2
         down = slice(max(int(line - reach), 0), max(int(line + reach), 0))
-        if (electrons[down, max(int(column - reach), 0) : max(int(column + reach), 0)] >= limit).any():
+        if (
+            electrons[down, max(int(column - reach), 0) : max(int(column + reach), 0)] >= limit
+        ).any():
             return True
     return False

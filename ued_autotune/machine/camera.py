@@ -44,10 +44,14 @@ def fresh_frames(channels: Channels, prefix: str) -> Generator[Array, None, None
         while True:
             pixels = _next_different(arrived, pixels, data)
             if not 0 < width * height <= len(pixels):
-                raise MachineError(f"{data} has {len(pixels)} pixels, not the {width} × {height} stated")
+                raise MachineError(
+                    f"{data} has {len(pixels)} pixels, not the {width} × {height} stated"
+                )
             frame = pixels[: width * height].reshape(height, width)
             # Channel Access has no unsigned types.
-            yield frame.view(f"u{frame.itemsize}") if unsigned and frame.dtype.kind == "i" else frame
+            yield (
+                frame.view(f"u{frame.itemsize}") if unsigned and frame.dtype.kind == "i" else frame
+            )
     finally:
         ca.clear_subscription(subscription[2])
 

@@ -24,7 +24,9 @@ class Channels:
         if missing:
             everything = len(missing) == len(self._ids)
             self.close()
-            raise MachineError(_unreachable(missing) if everything else f"no such PV: {', '.join(missing)}")
+            raise MachineError(
+                _unreachable(missing) if everything else f"no such PV: {', '.join(missing)}"
+            )
 
     def _disconnected(self) -> list[str]:
         return [name for name, chid in self._ids.items() if not ca.isConnected(chid)]
@@ -42,10 +44,19 @@ class Channels:
             for _, chid in asked:
                 ca.get_with_metadata(chid, ftype=dbr.TIME_DOUBLE, count=1, wait=False)
             return [
-                _answered(name, ca.get_complete_with_metadata(chid, ftype=dbr.TIME_DOUBLE, count=1, timeout=TIMEOUT_S))
+                _answered(
+                    name,
+                    ca.get_complete_with_metadata(
+                        chid, ftype=dbr.TIME_DOUBLE, count=1, timeout=TIMEOUT_S
+                    ),
+                )
                 for name, chid in asked
             ]
-        except (ca.ChannelAccessException, ca.ChannelAccessGetFailure, ca.CASeverityException) as error:
+        except (
+            ca.ChannelAccessException,
+            ca.ChannelAccessGetFailure,
+            ca.CASeverityException,
+        ) as error:
             raise MachineError(f"cannot read {', '.join(names)}: {error}") from None
 
     def text(self, name: str) -> str:

@@ -23,17 +23,28 @@ class EpicsMachine:
         self._permits = [site.prefix + pv for pv in site.permit_pvs]
         self._camera = site.prefix + site.camera.pv
         knobs = [*self._setpoints.values(), *self._readbacks.values()]
-        self._channels = Channels(dict.fromkeys([*knobs, *self._permits, *camera_pvs(self._camera)]))
+        self._channels = Channels(
+            dict.fromkeys([*knobs, *self._permits, *camera_pvs(self._camera)])
+        )
 
     def setpoints(self) -> dict[str, float]:
         answers = self._channels.read(list(self._setpoints.values()))
-        return {name: float(answer["value"]) for name, answer in zip(self._setpoints, answers, strict=True)}
+        return {
+            name: float(answer["value"])
+            for name, answer in zip(self._setpoints, answers, strict=True)
+        }
 
     def readbacks(self) -> dict[str, float]:
-        return dict(zip(self._readbacks, self._unalarmed(list(self._readbacks.values())), strict=True))
+        return dict(
+            zip(self._readbacks, self._unalarmed(list(self._readbacks.values())), strict=True)
+        )
 
     def lost_permits(self) -> list[str]:
-        return [pv for pv, value in zip(self._permits, self._unalarmed(self._permits), strict=True) if value != 1]
+        return [
+            pv
+            for pv, value in zip(self._permits, self._unalarmed(self._permits), strict=True)
+            if value != 1
+        ]
 
     def unwritable(self) -> list[str]:
         return [pv for pv in self._setpoints.values() if not self._channels.can_write(pv)]
@@ -49,4 +60,7 @@ class EpicsMachine:
 
     def _unalarmed(self, pvs: list[str]) -> list[float]:
         answers = self._channels.read(pvs)
-        return [math.nan if each["severity"] >= MAJOR_ALARM else float(each["value"]) for each in answers]
+        return [
+            math.nan if each["severity"] >= MAJOR_ALARM else float(each["value"])
+            for each in answers
+        ]

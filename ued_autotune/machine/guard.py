@@ -18,7 +18,9 @@ class Guard:
 
     def __init__(self, site: Site, hardware: Hardware) -> None:
         if site.mode != "control":
-            raise RefusedError(f'the site is in {site.mode} mode, which writes nothing; set mode = "control"')
+            raise RefusedError(
+                f'the site is in {site.mode} mode, which writes nothing; set mode = "control"'
+            )
         if unwritable := hardware.unwritable():
             raise RefusedError(f"no write access to {', '.join(unwritable)}")
         if lost := hardware.lost_permits():
@@ -88,7 +90,9 @@ class Guard:
                 raise RefusedError(unknown_name("knob", name, self._specs))
             if not self._specs[name].allows(value):  # NaN fails this too
                 low, high = self._specs[name].limits
-                raise RefusedError(f"{whose}{name} = {value:g} is outside its limits, {low:g} to {high:g}")
+                raise RefusedError(
+                    f"{whose}{name} = {value:g} is outside its limits, {low:g} to {high:g}"
+                )
 
     def _present(self) -> dict[str, float]:
         """After a write that was not confirmed, only the machine knows where that knob is set."""
@@ -100,7 +104,9 @@ class Guard:
     def _steps(self, target: Knobs) -> list[dict[str, float]]:
         """Equal steps along a straight line, for the knobs that must move."""
         here = self._present()
-        moving = [name for name in target if target[name] != here[name] or name in self._unconfirmed]
+        moving = [
+            name for name in target if target[name] != here[name] or name in self._unconfirmed
+        ]
         sizes = [abs(target[name] - here[name]) / self._specs[name].largest_step for name in moving]
         count = math.ceil(max(sizes, default=0.0))
         on_the_way = [
@@ -113,7 +119,10 @@ class Guard:
         self._validate(step)
         self.check()
         self.setting = self._present()
-        ramp_s = max(abs(value - self.setting[name]) / self._specs[name].ramp_per_s for name, value in step.items())
+        ramp_s = max(
+            abs(value - self.setting[name]) / self._specs[name].ramp_per_s
+            for name, value in step.items()
+        )
         for name, value in step.items():
             self._unconfirmed[name] = value
             self._hardware.write(name, value)
@@ -127,11 +136,17 @@ class Guard:
         deadline = clock.now_s() + 2 * ramp_s + _READBACK_GRACE_S
         while True:
             is_late, found = clock.now_s() > deadline, self._hardware.readbacks()
-            astray = [k for k, value in wanted.items() if not abs(found[k] - value) <= self._specs[k].tolerance]
+            astray = [
+                k
+                for k, value in wanted.items()
+                if not abs(found[k] - value) <= self._specs[k].tolerance
+            ]
             if not astray:
                 return
             if is_late:
-                raise MachineError("; ".join(_not_arrived(name, found[name], wanted[name]) for name in astray))
+                raise MachineError(
+                    "; ".join(_not_arrived(name, found[name], wanted[name]) for name in astray)
+                )
             self.check()
             clock.sleep(_POLL_S)
 

@@ -19,9 +19,17 @@ def sole_writer(site: Site) -> Iterator[None]:
     """The operating system frees the lock when its holder dies, however it dies."""
     # Simulators on different ports are different machines, although their PVs share names.
     ports = [os.environ.get(name) for name in ("EPICS_CA_ADDR_LIST", "EPICS_CA_SERVER_PORT")]
-    identity = repr((site.prefix + min(spec.pv for spec in site.knobs.values()), site.loopback and ports))
-    path = Path(tempfile.gettempdir()) / f"ued-autotune-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    lock, note = FileLock(path.with_suffix(".lock"), timeout=0, mode=0o666), path.with_suffix(".holder")
+    identity = repr(
+        (site.prefix + min(spec.pv for spec in site.knobs.values()), site.loopback and ports)
+    )
+    path = (
+        Path(tempfile.gettempdir())
+        / f"ued-autotune-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    )
+    lock, note = (
+        FileLock(path.with_suffix(".lock"), timeout=0, mode=0o666),
+        path.with_suffix(".holder"),
+    )
     try:
         lock.acquire()
     except Timeout:

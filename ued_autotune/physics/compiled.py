@@ -13,7 +13,9 @@ _FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk."""
-    return cast(Function, numba.njit(function, cache=True, nogil=True, fastmath=_FAST, error_model="numpy"))
+    return cast(
+        Function, numba.njit(function, cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+    )
 
 
 def inlined(function: Function) -> Function:

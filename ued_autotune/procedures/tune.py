@@ -12,7 +12,7 @@ from ued_autotune.archive.runs import JOURNAL, REPORT, new_run_folder, save_run
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.errors import HandsOffError, InputError, MachineError, RefusedError, UedError
 from ued_autotune.core.goal import Goal
-from ued_autotune.core.history import Run, Visit
+from ued_autotune.core.history import Interrupted, Run, Visit
 from ued_autotune.diagnostics.diagnoser import Diagnoser
 from ued_autotune.diagnostics.pooling import pooled
 from ued_autotune.diagnostics.verdict import WRONG_CRYSTAL
@@ -23,6 +23,7 @@ from ued_autotune.tuning.tuner import FIRST_FRAMES, Finish, Measure, Tuner
 from ued_models.gts.model import GtsModel
 
 MOST_SETTINGS = 200
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _PATIENCE_AT_START_S, _PATIENCE_S = 5.0, 120.0
 
 
@@ -55,7 +56,9 @@ class Tuning:
         guard = Guard(self._gts.site, self._hardware)
         self._visit(guard, Measure(guard.start, FIRST_FRAMES, "start"), _PATIENCE_AT_START_S)
         if self.run.visits[0].beam.status == WRONG_CRYSTAL:
-            raise RefusedError("the pattern is not that of the site's sample; check [sample] and [camera]")
+            raise RefusedError(
+                "the pattern is not that of the site's sample; check [sample] and [camera]"
+            )
         tuner = Tuner(self._gts, self._goal, self.run.visits[0], self._max_settings)
         decision = tuner.decide(self.run.visits)
         folder = self.run.folder = new_run_folder(out)
@@ -65,6 +68,8 @@ class Tuning:
         except BaseException as error:
             with _uninterrupted():
                 self._stop(guard, error)
+            if isinstance(error, KeyboardInterrupt):
+                raise Interrupted(self.run) from None
             if not isinstance(error, UedError | OSError):
                 raise
         finally:
@@ -87,17 +92,34 @@ class Tuning:
         visits, is_new = self.run.visits, not self.run.visits or order.knobs != guard.setting
         if visits and is_new:
             guard.move(order.knobs)
-        shots, frame = take_shots(self._hardware, self._diagnoser, order.frames, patience_s, guard.check, self._tell)
+        shots, frame = take_shots(
+            self._hardware, self._diagnoser, order.frames, patience_s, guard.check, self._tell
+        )
         self._shots = shots if is_new else self._shots + shots
         beam = pooled(self._shots)
         if is_new:
             time_s = self._hardware.clock.now_s()
-            visits.append(Visit(dict(order.knobs), beam, 0, time_s, order.stage, order.scanned_knob, order.predicted, frame))
+            visits.append(
+                Visit(
+                    dict(order.knobs),
+                    beam,
+                    0,
+                    time_s,
+                    order.stage,
+                    order.scanned_knob,
+                    order.predicted,
+                    frame,
+                )
+            )
         visits[-1].beam, visits[-1].frames = beam, len(self._shots)
         self._tell(_progress_line(len(visits), visits[-1]))
 
     def _stop(self, guard: Guard, error: BaseException) -> None:
-        cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error) or type(error).__name__
+        cause = (
+            "interrupted"
+            if isinstance(error, KeyboardInterrupt)
+            else str(error) or type(error).__name__
+        )
         try:
             if isinstance(error, HandsOffError):
                 raise error
@@ -133,7 +155,7 @@ def _progress_line(number: int, visit: Visit) -> str:
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
     """A second Ctrl-C must not strand the machine halfway back."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
     try:
         yield

@@ -27,17 +27,26 @@ def minimise_squares(
     rows, costs = np.arange(len(points)), np.empty(len(points))
     for _ in range(steps):
         here = points[rows]
-        values = residuals(here[:, None] + _DIFFERENCE * np.vstack([0 * identity[0], identity]), rows)
+        values = residuals(
+            here[:, None] + _DIFFERENCE * np.vstack([0 * identity[0], identity]), rows
+        )
         slopes = (values[:, 1:] - values[:, :1]) / _DIFFERENCE
         gradient = (slopes @ values[:, 0, :, None])[..., 0]
         pinned = ((here <= bounds[0]) & (gradient > 0)) | ((here >= bounds[1]) & (gradient < 0))
         slopes[pinned], gradient[pinned] = 0, 0
-        normal = (slopes @ slopes.transpose(0, 2, 1))[:, None] + (_DAMPINGS[:, None, None] + 1e-6) * identity
+        normal = (slopes @ slopes.transpose(0, 2, 1))[:, None] + (
+            _DAMPINGS[:, None, None] + 1e-6
+        ) * identity
         moves = np.linalg.solve(normal, -gradient[:, None, :, None])[..., 0] * _FRACTIONS[:, None]
-        trials = np.concatenate([here[:, None], here[:, None] + moves, here[:, None] + 0.25 * moves[:, :1]], axis=1).clip(*bounds)
+        trials = np.concatenate(
+            [here[:, None], here[:, None] + moves, here[:, None] + 0.25 * moves[:, :1]], axis=1
+        ).clip(*bounds)
         tried = (residuals(trials, rows) ** 2).sum(axis=2)
         best = np.nan_to_num(tried, nan=np.inf).argmin(axis=1)
-        points[rows], costs[rows] = trials[np.arange(len(rows)), best], tried[np.arange(len(rows)), best]
+        points[rows], costs[rows] = (
+            trials[np.arange(len(rows)), best],
+            tried[np.arange(len(rows)), best],
+        )
         rows = rows[tried[:, 0] - costs[rows] > enough]
         if not len(rows):
             break

@@ -47,7 +47,9 @@ class MachineModel:
 
     def actual(self, machines: Array, knobs: Array) -> Array:
         """(…, parameter) and (setting, knob) → (…, setting, knob): what the knobs really are."""
-        columns = [spec.actual(knobs[:, k], machines[..., k, None]) for k, spec in enumerate(self._specs)]
+        columns = [
+            spec.actual(knobs[:, k], machines[..., k, None]) for k, spec in enumerate(self._specs)
+        ]
         return np.stack(columns, axis=-1)
 
     def predict(self, machines: Array, knobs: Array) -> dict[str, Array]:

@@ -25,7 +25,11 @@ def merit(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
         if want.kind in ("min", "max"):
             values = beam[want.name]
             is_positive = want.name.startswith(_LOGARITHMIC)
-            size = np.log(values + 1e-9) if is_positive else values / (_SIGNED_TOLERANCES * want.tolerance)
+            size = (
+                np.log(values + 1e-9)
+                if is_positive
+                else values / (_SIGNED_TOLERANCES * want.tolerance)
+            )
             total = total + (size if want.kind == "min" else -size)
     return total
 

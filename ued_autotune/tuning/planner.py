@@ -11,7 +11,7 @@ from ued_autotune.core.units import Array
 from ued_autotune.tuning.objective import expected_cost, merit
 from ued_autotune.tuning.posterior import Posterior
 
-_SCREENED = 48
+_FAR_STARTS = (0.1, 0.4, 0.8)  # of every knob's range
 _TRAVEL_COST = 0.004  # for crossing a knob's whole range: settles knobs that the goal leaves free
 _SCAN_COST = 0.35  # a scan's points are this much worse than its centre, where the signal is clear
 _SCAN_OFFSETS = np.geomspace(0.001, 0.15, 14)  # of a knob's range
@@ -35,22 +35,26 @@ class Planner:
             for _, low, high in (limits for limits in goal.knob_limits if limits[0] == name):
                 self.low[index], self.high[index] = low, high
         self._free = np.flatnonzero(self.high > self.low)
-        self._rng = np.random.default_rng(1)
 
     def predict(self, settings: Array, members: slice = slice(None)) -> dict[str, Array]:
         """Each property as (member, setting), the shifts from the start among them."""
         model = self._posterior.model
         both = model.predict(self._posterior.members[members], np.vstack([self._start, settings]))
         beam = {name: values[:, 1:] for name, values in both.items()}
-        x, y, time = (beam[name] - both[name][:, :1] for name in ("position_x_um", "position_y_um", "arrival_fs"))
+        x, y, time = (
+            beam[name] - both[name][:, :1]
+            for name in ("position_x_um", "position_y_um", "arrival_fs")
+        )
         return beam | {"position_shift_um": np.hypot(x, y), "arrival_shift_fs": time}
 
     def cost(self, wants: Sequence[Want], settings: Array, members: slice = slice(None)) -> Array:
         travel = (((settings - self._start) / self._span) ** 2).sum(axis=1)
         return expected_cost(wants, self.predict(settings, members)) + _TRAVEL_COST * travel
 
-    def best(self, wants: Sequence[Want], near: Array, members: slice = slice(None)) -> Array:
-        """The setting of least expected cost, searched from `near` and from the best of a random few."""
+    def best(
+        self, wants: Sequence[Want], near: Array, members: slice = slice(None), widely: bool = True
+    ) -> Array:
+        """The setting of least expected cost, searched from `near` and, if `widely`, from afar too."""
         near, free = near.clip(self.low, self.high), self._free
         if not len(free):
             return near
@@ -66,19 +70,26 @@ class Planner:
             return costs[0], (costs[1:] - costs[0]) / 1e-6
 
         low, high = (self.low[free] - origin) / span, (self.high[free] - origin) / span
-        screened = self._rng.uniform(low, high, (_SCREENED, len(free)))
-        starts = [0 * origin, screened[self.cost(wants, settings(screened), members).argmin()]]
+        starts = [
+            0 * origin,
+            *(low + fraction * (high - low) for fraction in _FAR_STARTS if widely),
+        ]
         options = {"maxiter": 80, "ftol": 1e-5}
         bounds = list(zip(low, high, strict=True))
-        ends = [minimize(cost_and_slope, each, jac=True, method="SLSQP", bounds=bounds, options=options) for each in starts]
-        # The far start must win clearly: a move across the range costs more than it seems to gain.
-        chosen = ends[1] if ends[1].fun < ends[0].fun - 0.01 else ends[0]
+        ends = [
+            minimize(cost_and_slope, each, jac=True, method="SLSQP", bounds=bounds, options=options)
+            for each in starts
+        ]
+        # A far start must win clearly: the model is less sure of what it has not seen.
+        chosen = min(ends, key=lambda end: end.fun + 0.01 * (end is not ends[0]))
         return settings(chosen.x[None])[0].clip(self.low, self.high)
 
     def scan(self, wants: Sequence[Want], centre: Array) -> Scan | None:
         """Along the knob whose best value the members disagree on most, a point on each side."""
         scans = [self._scan_of(knob, wants, centre) for knob in self._free]
-        return max((scan for scan in scans if len(scan.points)), key=lambda scan: scan.regret, default=None)
+        return max(
+            (scan for scan in scans if len(scan.points)), key=lambda scan: scan.regret, default=None
+        )
 
     def _scan_of(self, knob: int, wants: Sequence[Want], centre: Array) -> Scan:
         line = np.tile(centre, (2 * len(_SCAN_OFFSETS) + 1, 1))

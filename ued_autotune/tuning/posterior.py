@@ -32,20 +32,33 @@ def observation(beam: Beam) -> tuple[Array, Array]:
     values[:] = [getattr(beam, name) for name in OBSERVED]
     errors[:] = [beam.error(name) for name in OBSERVED]
     positive = np.maximum(values[_FIRST_LOGARITHMIC:], 1e-6)
-    values[_FIRST_LOGARITHMIC:], errors[_FIRST_LOGARITHMIC:] = np.log(positive), errors[_FIRST_LOGARITHMIC:] / positive
+    values[_FIRST_LOGARITHMIC:], errors[_FIRST_LOGARITHMIC:] = (
+        np.log(positive),
+        errors[_FIRST_LOGARITHMIC:] / positive,
+    )
     # The model is best where tuning ends: with a narrow beam, on the axis.
     wide = beam.divergence_urad / 100
     pointing = 0.7 + 0.01 * math.hypot(beam.pointing_x_urad, beam.pointing_y_urad) + 2 * wide
     divergence = 0.01 + 0.02 * wide
     spread = math.inf if beam.energy_spread_is_bound else 0.2
-    room = [pointing, pointing, divergence, divergence, 1e-4 + 1.5e-4 * wide, spread, 0.003 + 0.015 * wide]
+    room = [
+        pointing,
+        pointing,
+        divergence,
+        divergence,
+        1e-4 + 1.5e-4 * wide,
+        spread,
+        0.003 + 0.015 * wide,
+    ]
     return values, np.hypot(errors, room)
 
 
 def as_observed(beam: dict[str, Array]) -> Array:
     """Predicted properties in the form of `observation`, along a last axis."""
     columns = [beam[name] for name in OBSERVED]
-    columns[_FIRST_LOGARITHMIC:] = [np.log(column + 1e-9) for column in columns[_FIRST_LOGARITHMIC:]]
+    columns[_FIRST_LOGARITHMIC:] = [
+        np.log(column + 1e-9) for column in columns[_FIRST_LOGARITHMIC:]
+    ]
     return np.stack(columns, axis=-1)
 
 
@@ -74,12 +87,17 @@ class Posterior:
         def misfits(machines: Array, noise: Array | float) -> Array:
             sigmas = (as_observed(self.model.predict(machines, knobs)) - values) / errors + noise
             # Student's tails: one reading that the model cannot explain must not drag the rest.
-            softened = np.sign(sigmas) * _TAIL_SIGMAS * np.sqrt(np.log1p((sigmas / _TAIL_SIGMAS) ** 2))
+            softened = (
+                np.sign(sigmas) * _TAIL_SIGMAS * np.sqrt(np.log1p((sigmas / _TAIL_SIGMAS) ** 2))
+            )
             return softened.reshape(*machines.shape[:-1], -1)
 
         def fitted(members: Array, starts: Array) -> Array:
             def residuals(trials: Array, rows: Array) -> Array:
-                anchors, noise = self._anchors[members[rows], None], self._noise[members[rows], None]
+                anchors, noise = (
+                    self._anchors[members[rows], None],
+                    self._noise[members[rows], None],
+                )
                 return np.concatenate([misfits(trials, noise), trials - anchors], axis=2)
 
             return minimise_squares(residuals, starts, steps=12, enough=0.3)[0]
@@ -88,8 +106,12 @@ class Posterior:
         # The valley has two sides. A member on one that the data rule out starts again on another's.
         count = len(self.model.gts.site.knobs)
         costs = (misfits(self.members, 0.0) ** 2).sum(axis=1)
-        costs += ((self.members - self._anchors) ** 2).sum(axis=1) / 2 + (self.members[:, :count] ** 2).sum(axis=1) / 2
-        limit = np.quantile(costs, 0.15) + _STUCK_ABOVE_BEST + 2 * math.sqrt(np.isfinite(errors).sum())
+        costs += ((self.members - self._anchors) ** 2).sum(axis=1) / 2 + (
+            self.members[:, :count] ** 2
+        ).sum(axis=1) / 2
+        limit = (
+            np.quantile(costs, 0.15) + _STUCK_ABOVE_BEST + 2 * math.sqrt(np.isfinite(errors).sum())
+        )
         if (stuck := np.flatnonzero(costs > limit)).size:
             donors = self._rng.choice(np.argsort(costs)[: _MEMBERS // 6], len(stuck))
             self.members[stuck] = fitted(stuck, self.members[donors])

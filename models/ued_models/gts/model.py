@@ -28,7 +28,9 @@ class GtsModel:
         self._ranges = {name: (low, high) for name, (low, high) in self.card["ranges"].items()}
         self.low, self.high = np.array([spec.limits for spec in site.knobs.values()]).T
         self._check_fit()
-        self._networks = GtsNetworks(list(self._ranges), **self.card["layout"]).requires_grad_(False)
+        self._networks = GtsNetworks(list(self._ranges), **self.card["layout"]).requires_grad_(
+            False
+        )
         self._networks.load_state_dict(weights)
         self._networks.double()  # fits differentiate it numerically
 
@@ -36,11 +38,15 @@ class GtsModel:
         advice = "train one with `ued-autotune train gts --site …`, and name its folder as the site's `models`"
         if self.card["data"]["beamline"] != self.site.beamline.fingerprint():
             raise InputError(f"the GTS model was trained for another beamline; {advice}")
-        controls = self.site.controls(dict(zip(self.site.knobs, np.array([self.low, self.high]).T, strict=True)))
+        controls = self.site.controls(
+            dict(zip(self.site.knobs, np.array([self.low, self.high]).T, strict=True))
+        )
         for name in {*self._ranges, *self.site.driven.values()}:
             low, high = self._ranges.get(name, (np.inf, -np.inf))
             if not low <= np.min(controls[name]) <= np.max(controls[name]) <= high:
-                raise InputError(f"the GTS model does not cover the site's range of {name}; {advice}")
+                raise InputError(
+                    f"the GTS model does not cover the site's range of {name}; {advice}"
+                )
 
     @property
     def controls(self) -> list[str]:
@@ -48,8 +54,12 @@ class GtsModel:
 
     def scaled(self, knobs: Array) -> Array:
         """The networks' inputs: controls, ±1 at the ends of the trained ranges."""
-        controls = self.site.controls(dict(zip(self.site.knobs, np.moveaxis(knobs, -1, 0), strict=True)))
-        columns = np.broadcast_arrays(*(to_unit(self._ranges, name, controls[name]) for name in self._ranges))
+        controls = self.site.controls(
+            dict(zip(self.site.knobs, np.moveaxis(knobs, -1, 0), strict=True))
+        )
+        columns = np.broadcast_arrays(
+            *(to_unit(self._ranges, name, controls[name]) for name in self._ranges)
+        )
         return (2 * np.stack(columns, axis=-1) - 1).clip(-_EXTRAPOLATION, _EXTRAPOLATION)
 
     def outputs(self, scaled: Array) -> Array:
@@ -61,8 +71,12 @@ class GtsModel:
     @staticmethod
     def properties(outputs: Array) -> dict[str, Array]:
         with torch.inference_mode(), one_thread():
-            named = {name: row.numpy() for name, row in properties(torch.from_numpy(outputs)).items()}
-        return named | {"divergence_urad": np.sqrt(named["divergence_x_urad"] * named["divergence_y_urad"])}
+            named = {
+                name: row.numpy() for name, row in properties(torch.from_numpy(outputs)).items()
+            }
+        return named | {
+            "divergence_urad": np.sqrt(named["divergence_x_urad"] * named["divergence_y_urad"])
+        }
 
     def predict(self, knobs: Array) -> dict[str, Array]:
         return self.properties(self.outputs(self.scaled(knobs)))
@@ -73,5 +87,8 @@ class GtsModel:
         with torch.inference_mode(), one_thread():
             scaled = self._networks.to_controls(torch.from_numpy(columns)).numpy()
         controls = from_unit(self._ranges, (scaled + 1) / 2) | {CHARGE: beams[CHARGE]}
-        knobs = [spec.value_for(controls[self.site.driven[name]]) for name, spec in self.site.knobs.items()]
+        knobs = [
+            spec.value_for(controls[self.site.driven[name]])
+            for name, spec in self.site.knobs.items()
+        ]
         return np.column_stack(knobs).clip(self.low, self.high)

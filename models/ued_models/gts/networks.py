@@ -36,7 +36,13 @@ class ForwardNetwork(nn.Module):
         self._steering = [i for i, name in enumerate(controls) if name in STEERING]
         self._others = [i for i, name in enumerate(controls) if name not in STEERING]
         self._focus, self._is_round = controls.index(focus) if focus else None, is_round
-        self._sizes = [len(LINEAR), len(LOGARITHMIC), len(STEERED) * (len(self._steering) + 1), 2, 2]
+        self._sizes = [
+            len(LINEAR),
+            len(LOGARITHMIC),
+            len(STEERED) * (len(self._steering) + 1),
+            2,
+            2,
+        ]
         self.layers = perceptron(len(self._others), 64, 64, 64, sum(self._sizes))
         self.register_buffer("offset", torch.zeros(len(OUTPUTS) - len(DEFOCUS)))
         self.register_buffer("scale", torch.ones(len(OUTPUTS) - len(DEFOCUS)))
@@ -49,14 +55,20 @@ class ForwardNetwork(nn.Module):
         steered = 0.1 * matrix[-1]
         for column, row in zip(self._steering, matrix, strict=False):
             steered = steered + row * controls[:, column]
-        scaled = torch.cat([linear, logarithmic, steered]) * self.scale[:, None] + self.offset[:, None]
+        scaled = (
+            torch.cat([linear, logarithmic, steered]) * self.scale[:, None] + self.offset[:, None]
+        )
         linear, logarithmic, steered = scaled.split([len(LINEAR), len(LOGARITHMIC), len(STEERED)])
         away = 0.2 * focused_at - (0.0 if self._focus is None else controls[:, self._focus])
-        outputs = torch.cat([linear, logarithmic.exp(), steered, _DEFOCUS_URAD * log_rate.exp() * away])
+        outputs = torch.cat(
+            [linear, logarithmic.exp(), steered, _DEFOCUS_URAD * log_rate.exp() * away]
+        )
         return outputs[_ROUND] if self._is_round else outputs
 
 
-_ROUND = [OUTPUTS.index(name if name in STEERED else name.replace("_y_", "_x_")) for name in OUTPUTS]
+_ROUND = [
+    OUTPUTS.index(name if name in STEERED else name.replace("_y_", "_x_")) for name in OUTPUTS
+]
 
 
 class InverseNetwork(nn.Module):
@@ -77,7 +89,9 @@ class InverseNetwork(nn.Module):
 
     def forward(self, beams: Tensor) -> Tensor:
         """A property that is NaN counts as typical."""
-        return self.layers(((self.features(beams) - self.offset) / self.scale).nan_to_num(0.0)).tanh()
+        return self.layers(
+            ((self.features(beams) - self.offset) / self.scale).nan_to_num(0.0)
+        ).tanh()
 
 
 class GtsNetworks(nn.Module):

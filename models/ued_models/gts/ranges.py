@@ -22,7 +22,9 @@ def control_ranges(site: Site) -> Ranges:
         spec = site.knobs[name]
         ends = spec.actual(np.array([spec.limits]), np.array([[-_MARGIN_SIGMAS], [_MARGIN_SIGMAS]]))
         ends = spec.scale * ends + spec.offset
-        lowest = min(_LOWEST.get(control, -np.inf), *(spec.scale * np.array(spec.limits) + spec.offset))
+        lowest = min(
+            _LOWEST.get(control, -np.inf), *(spec.scale * np.array(spec.limits) + spec.offset)
+        )
         ranges[control] = float(max(ends.min(), lowest)), float(ends.max())
     return ranges
 

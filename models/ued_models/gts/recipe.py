@@ -24,7 +24,9 @@ class SettingSampler:
 
     def __init__(self, site: Site) -> None:
         self._site, self._ranges = site, control_ranges(site)
-        self._focus = [each.control for each in site.beamline.solenoids if each.control in self._ranges]
+        self._focus = [
+            each.control for each in site.beamline.solenoids if each.control in self._ranges
+        ]
         self._rough = Tracker(site.beamline.made_round(), _ROUGH)
         self.dimensions = len(self._ranges) + 1
 

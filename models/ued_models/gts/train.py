@@ -43,7 +43,12 @@ _VALLEY_URAD = 60.0
 
 
 def train_gts(
-    site: Site, dataset: Path, folder: Path, seed: int = 0, epochs: int = 600, progress: Progress = no_progress
+    site: Site,
+    dataset: Path,
+    folder: Path,
+    seed: int = 0,
+    epochs: int = 600,
+    progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Train on `dataset`, save the model in `folder`, and return its card."""
     index = read_index(dataset)
@@ -51,7 +56,9 @@ def train_gts(
         raise InputError(f"{dataset}: not a GTS dataset of this site's beamline")
     columns, ranges = joined(read_parts(dataset)), index["ranges"]
     good = columns.pop("status") == OK
-    truth = {name: torch.tensor(values[good], dtype=torch.float32) for name, values in columns.items()}
+    truth = {
+        name: torch.tensor(values[good], dtype=torch.float32) for name, values in columns.items()
+    }
     unit = [2 * to_unit(ranges, name, columns[name][good]) - 1 for name in ranges]
     controls = torch.tensor(np.column_stack(unit), dtype=torch.float32)
     beams = torch.stack([truth[name] for name in (*MEASURED, CHARGE)], dim=1)
@@ -63,7 +70,10 @@ def train_gts(
 
     def beam_loss(inputs: Tensor, rows: Tensor, names: tuple[str, ...]) -> Tensor:
         misses = _misses(properties(model.to_beam(inputs)), truth, rows, names)
-        return (nn.functional.smooth_l1_loss(misses, torch.zeros_like(misses), reduction="none") * weights[rows]).mean()
+        return (
+            nn.functional.smooth_l1_loss(misses, torch.zeros_like(misses), reduction="none")
+            * weights[rows]
+        ).mean()
 
     def inverse_loss(rows: Tensor) -> Tensor:
         # Many settings give one beam, and their mean does not: the forward network is the judge.
@@ -75,15 +85,35 @@ def train_gts(
         model = GtsNetworks(list(ranges), **layout)  # type: ignore[arg-type]
         _set_scales(model, truth, beams)
         everything = (*MEASURED, *UNSEEN)
-        fit(model.to_beam, lambda rows: beam_loss(controls[rows], rows, everything), split, epochs, "GTS forward", progress, batch=512)
+        fit(
+            model.to_beam,
+            lambda rows: beam_loss(controls[rows], rows, everything),
+            split,
+            epochs,
+            "GTS forward",
+            progress,
+            batch=512,
+        )
         model.to_beam.requires_grad_(False)
-        fit(model.to_controls, inverse_loss, split, epochs // 10 + 1, "GTS inverse", progress, batch=512)
+        fit(
+            model.to_controls,
+            inverse_loss,
+            split,
+            epochs // 10 + 1,
+            "GTS inverse",
+            progress,
+            batch=512,
+        )
     rows = split.test[truth["transmission"][split.test] > 0.98]
     card = {"data": index, "seed": seed, "epochs": epochs, "ranges": ranges, "layout": layout}
-    return save_model(folder, "gts", model, card | {"test_errors": _test_errors(model, controls, truth, rows)})
+    return save_model(
+        folder, "gts", model, card | {"test_errors": _test_errors(model, controls, truth, rows)}
+    )
 
 
-def _misses(predicted: dict[str, Tensor], truth: dict[str, Tensor], rows: Tensor, names: tuple[str, ...]) -> Tensor:
+def _misses(
+    predicted: dict[str, Tensor], truth: dict[str, Tensor], rows: Tensor, names: tuple[str, ...]
+) -> Tensor:
     return torch.stack(
         [
             (predicted[name] / truth[name][rows]).clamp_min(1e-6).log() / _RELATIVE_MISS[name]
@@ -105,7 +135,9 @@ def _set_scales(model: GtsNetworks, truth: dict[str, Tensor], beams: Tensor) -> 
 
 
 @torch.no_grad()
-def _test_errors(model: GtsNetworks, controls: Tensor, truth: dict[str, Tensor], rows: Tensor) -> dict[str, float]:
+def _test_errors(
+    model: GtsNetworks, controls: Tensor, truth: dict[str, Tensor], rows: Tensor
+) -> dict[str, float]:
     """Rms misses on rows that neither training nor early stopping saw."""
     sizes = _RELATIVE_MISS | _ABSOLUTE_MISS
     misses = _misses(properties(model.to_beam(controls[rows])), truth, rows, tuple(sizes))
@@ -115,5 +147,7 @@ def _test_errors(model: GtsNetworks, controls: Tensor, truth: dict[str, Tensor],
     }
     in_valley = truth["divergence_urad"][rows] < _VALLEY_URAD
     for place, these in (("in_valley", in_valley), ("elsewhere", ~in_valley)):
-        errors[f"divergence_{place}_relative"] = misses[0, these].square().mean().sqrt() * sizes["divergence_x_urad"]
+        errors[f"divergence_{place}_relative"] = (
+            misses[0, these].square().mean().sqrt() * sizes["divergence_x_urad"]
+        )
     return {name: float(f"{error:.3g}") for name, error in errors.items() if error.isfinite()}

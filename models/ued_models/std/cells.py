@@ -27,7 +27,9 @@ def make_cells(counts: Counts, pattern: Pattern, start: Start) -> Array:
     finest = max(_SIDE_PER_WIDTH * min(start.width_x, start.width_y), 1.0)
     zone = DIRECT_ZONE * pattern.spacing * start.scale
     peaks = start.scale * pattern.offsets
-    waiting = [(top, left, root) for top in range(0, height, root) for left in range(0, width, root)]
+    waiting = [
+        (top, left, root) for top in range(0, height, root) for left in range(0, width, root)
+    ]
     cells = []
     while waiting:
         top, left, side = waiting.pop()
@@ -44,7 +46,9 @@ def make_cells(counts: Counts, pattern: Pattern, start: Start) -> Array:
         if area == 0 or (x - start.x) ** 2 + (y - start.y) ** 2 < zone * zone:
             continue
         is_whole = area > 0.9 * side * side
-        if side > max(finest, _SIDE_PER_DISTANCE * math.sqrt(square)) or (not is_whole and side > max(finest, root / 2)):
+        if side > max(finest, _SIDE_PER_DISTANCE * math.sqrt(square)) or (
+            not is_whole and side > max(finest, root / 2)
+        ):
             half = side // 2
             for down in (0, half):
                 for across in (0, half):

@@ -41,7 +41,9 @@ def estimates_of(beam: GaussianBeam, pattern: Pattern, camera: Camera) -> Array:
     )
 
 
-def beam_of(estimates: Array, errors: Array, pattern: Pattern, camera: Camera, charge_pc: float) -> Beam:
+def beam_of(
+    estimates: Array, errors: Array, pattern: Pattern, camera: Camera, charge_pc: float
+) -> Beam:
     x, y, log_scale, ellipticity, scale_variance, size, log_signal = estimates.tolist()
     error, pixel = errors.tolist(), camera.pixel_urad
     wavelength = pattern.reference_angstrom * math.exp(log_scale)

@@ -38,7 +38,9 @@ class Counter:
     def electrons(self, frame: Array) -> Array:
         """Less the dark level, with hot pixels and stray hits replaced by their neighbours."""
         offset, gain = np.float32(self._camera.offset_counts), np.float32(self._camera.gain_counts)
-        return _despiked(np.ascontiguousarray(frame, np.float32), offset, gain, np.float32(self._read_variance))
+        return _despiked(
+            np.ascontiguousarray(frame, np.float32), offset, gain, np.float32(self._read_variance)
+        )
 
     def counts(self, electrons: Array, usable: Array | None = None, shots: int = 1) -> Counts:
         """`electrons` may be the sum of several shots, with fewer `usable` pixels."""
@@ -49,13 +51,22 @@ class Counter:
 
 
 @kernel
-def _despiked(frame: Array, offset: np.float32, gain: np.float32, read_variance: np.float32) -> Array:
+def _despiked(
+    frame: Array, offset: np.float32, gain: np.float32, read_variance: np.float32
+) -> Array:
     f = np.float32
     height, width = frame.shape
     out = np.empty_like(frame)
     for i in range(height):
         above, row, below = frame[abs(i - 1)], frame[i], frame[height - 1 - abs(height - 2 - i)]
-        left, middle, right, up, down, into = row, row[1:], row[2:], above[1:], below[1:], out[i, 1:]
+        left, middle, right, up, down, into = (
+            row,
+            row[1:],
+            row[2:],
+            above[1:],
+            below[1:],
+            out[i, 1:],
+        )
         for j in range(width - 2):
             # Leaving out the highest neighbour finds two spikes side by side as well.
             most = max(max(left[j], right[j]), max(up[j], down[j]))

@@ -23,17 +23,26 @@ _TILTS_MRAD = ((0.0, 0.0), (0.0, 0.0), (1.5, -0.5), (-2.0, 2.5))
 def make_examples(recipe: StdRecipe, part: int) -> dict[str, Array]:
     site, rng = recipe.site, np.random.default_rng([recipe.seed, part, 2])
     sample, real, assumed = _varied(site.sample, site.camera, rng)
-    pattern, counter = expected_pattern(site.sample, assumed, site.energy_range_mev), Counter(assumed)
+    pattern, counter = (
+        expected_pattern(site.sample, assumed, site.energy_range_mev),
+        Counter(assumed),
+    )
     rows = []
     for label, frame in recipe.frames(part, Renderer(sample, real, part)):
         counts = counter.counts(counter.electrons(frame))
         row = _example(counts, pattern, estimates_of(label, pattern, real), rng)
-        if row and frame.max() < real.saturation_counts and all(np.isfinite(v).all() for v in row.values()):
+        if (
+            row
+            and frame.max() < real.saturation_counts
+            and all(np.isfinite(v).all() for v in row.values())
+        ):
             rows.append(row | {"tracked": recipe.is_tracked(part), "tilted": sample != site.sample})
     return {name: np.array([row[name] for row in rows], np.float32) for name in rows[0]}
 
 
-def _varied(sample: Sample, camera: Camera, rng: np.random.Generator) -> tuple[Sample, Camera, Camera]:
+def _varied(
+    sample: Sample, camera: Camera, rng: np.random.Generator
+) -> tuple[Sample, Camera, Camera]:
     """The sample and camera that draw a part, and the camera as the diagnostics are told of it."""
     if rng.random() < _NOMINAL_SHARE:
         return sample, camera, camera
@@ -48,10 +57,16 @@ def _varied(sample: Sample, camera: Camera, rng: np.random.Generator) -> tuple[S
     }
     tilt = tuple(np.add(sample.tilt_mrad, _TILTS_MRAD[rng.integers(len(_TILTS_MRAD))]).tolist())
     assumed = camera.model_copy(update=known)
-    return sample.model_copy(update={"tilt_mrad": tilt}), assumed.model_copy(update=unknown), assumed
+    return (
+        sample.model_copy(update={"tilt_mrad": tilt}),
+        assumed.model_copy(update=unknown),
+        assumed,
+    )
 
 
-def _example(counts: Counts, pattern: Pattern, truth: Array, rng: np.random.Generator) -> dict[str, Any]:
+def _example(
+    counts: Counts, pattern: Pattern, truth: Array, rng: np.random.Generator
+) -> dict[str, Any]:
     """Each network starts from the truth, spoilt by about the error of the step before it."""
     centre, scale = truth[[shape.X, shape.Y]], math.exp(truth[shape.LOG_SCALE])
     widths = np.exp((truth[shape.SIZE] + truth[shape.ELLIPTICITY] * np.array([1, -1])) / 2)
@@ -71,7 +86,9 @@ def _example(counts: Counts, pattern: Pattern, truth: Array, rng: np.random.Gene
     smear = math.sqrt(truth[shape.SCALE_VAR]) * radius
 
     cells = make_cells(counts, pattern, close)
-    described = shape.describe_shape(fit_gaussian(cells, counts, pattern, close), cells, counts, pattern)
+    described = shape.describe_shape(
+        fit_gaussian(cells, counts, pattern, close), cells, counts, pattern
+    )
     return described._asdict() | {
         "changes": truth - described.estimates,
         "crop": crop,

@@ -27,6 +27,7 @@ class Fit(NamedTuple):
     variances: Array  # of the same
     signal: float  # incident electrons that diffract
     signal_error: float
+    is_settled: bool
 
 
 @kernel
@@ -34,7 +35,15 @@ def fit_gaussian(cells: Array, counts: Counts, pattern: Pattern, start: Start) -
     """Fisher scoring from `start`: first the linear parameters alone, then all of them."""
     size = DIRECT + pattern.strong + 2
     values = np.zeros(size)
-    values[:7] = start.x, start.y, start.scale, start.width_x**2, start.width_y**2, 0.0, start.scale_variance
+    values[:7] = (
+        start.x,
+        start.y,
+        start.scale,
+        start.width_x**2,
+        start.width_y**2,
+        0.0,
+        start.scale_variance,
+    )
     shares = np.ones(size - DIRECT)
     shares[:-1] = pattern.intensities[: pattern.strong + 1]
     jacobian = np.zeros((size, cells.shape[1]), np.float32)
@@ -61,13 +70,27 @@ def fit_gaussian(cells: Array, counts: Counts, pattern: Pattern, start: Start) -
         pull = (weighted @ residuals).astype(np.float64) + (mean - values) / rms**2
         covariance = _inverse(normal)
         change = covariance @ pull
-        if step == _MOST_STEPS or not np.isfinite(change).all() or (step > 1 and _settled(values, change, covariance)):
+        if (
+            step == _MOST_STEPS
+            or not np.isfinite(change).all()
+            or (step > 1 and _settled(values, change, covariance))
+        ):
             break
         values += change * _safe_fraction(values, change, pattern)
         shares[:-1] = strong_intensities(values, pattern)
         signal, doubt = _signal(values, covariance, pattern)[0], 0.5
     errors = np.sqrt(np.diag(covariance))
-    return Fit(values, errors, residuals, variances, *_signal(values, covariance, pattern))
+    signal, signal_error = _signal(values, covariance, pattern)
+    # Close enough for the shape network, even if the steps ran out.
+    return Fit(
+        values,
+        errors,
+        residuals,
+        variances,
+        signal,
+        signal_error,
+        _settled(values, change / 20, covariance),
+    )
 
 
 @kernel
@@ -90,10 +113,16 @@ def _inverse(normal: Array) -> Array:
 @kernel
 def strong_intensities(values: Array, pattern: Pattern) -> Array:
     """Of the direct beam and the strong reflections, at the beam's energy and direction."""
-    x, y, log_scale = values[CENTRE_X], values[CENTRE_Y], math.log(min(max(values[SCALE], 0.5), 2.0))
+    x, y, log_scale = (
+        values[CENTRE_X],
+        values[CENTRE_Y],
+        math.log(min(max(values[SCALE], 0.5), 2.0)),
+    )
     square = x * x + y * y + values[VAR_X] + values[VAR_Y]
     logs = (pattern.scale_terms[:, 0] + pattern.scale_terms[:, 1] * log_scale) * log_scale
-    logs += (pattern.slopes[:, 0] * x + pattern.slopes[:, 1] * y) * np.exp(pattern.slope_powers * log_scale)
+    logs += (pattern.slopes[:, 0] * x + pattern.slopes[:, 1] * y) * np.exp(
+        pattern.slope_powers * log_scale
+    )
     logs += pattern.curvatures * square / 2
     return (pattern.intensities * np.exp(np.clip(logs, -2, 2)))[: pattern.strong + 1]
 
@@ -184,7 +213,9 @@ def _nearest_square(cells: Array, x: np.float32, y: np.float32) -> float:
 
 
 @kernel
-def _evaluate(values: Array, cells: Array, pattern: Pattern, jacobian: Array) -> tuple[Array, Array]:
+def _evaluate(
+    values: Array, cells: Array, pattern: Pattern, jacobian: Array
+) -> tuple[Array, Array]:
     """The model in each cell, and the direct beam's part of it. Fills in the peaks' Jacobian."""
     f, count = np.float32, cells.shape[1]
     jacobian[:BACKGROUND], jacobian[DIRECT:] = 0.0, 0.0
@@ -206,18 +237,30 @@ def _evaluate(values: Array, cells: Array, pattern: Pattern, jacobian: Array) ->
             u[n], v[n] = a[n] * x + b[n] * y, b[n] * x + c[n] * y
         for n in range(count):
             square = u[n] * (xs[n] - x0) + v[n] * (ys[n] - y0)
-            density[n] *= f(_bell(min(square, f(_PEAK_REACH_SQUARED)))) * f(square < f(_PEAK_REACH_SQUARED))
+            density[n] *= f(_bell(min(square, f(_PEAK_REACH_SQUARED)))) * f(
+                square < f(_PEAK_REACH_SQUARED)
+            )
         is_weak = row > pattern.strong
-        into, share = jacobian[-1 if is_weak else DIRECT + row], f(pattern.intensities[row] if is_weak else 1)
+        into, share = (
+            jacobian[-1 if is_weak else DIRECT + row],
+            f(pattern.intensities[row] if is_weak else 1),
+        )
         for n in range(count):
             into[n] += share * density[n]
         if row == 0 or is_weak:
             continue
-        electrons, ox, oy = f(values[DIRECT + row]), f(pattern.offsets[row, 0]), f(pattern.offsets[row, 1])
+        electrons, ox, oy = (
+            f(values[DIRECT + row]),
+            f(pattern.offsets[row, 0]),
+            f(pattern.offsets[row, 1]),
+        )
         scale2 = f(values[SCALE] ** 2)
         for n in range(count):
             light = electrons * density[n]
-            a[n], c[n] = f(0.5) * light * (u[n] * u[n] - a[n]), f(0.5) * light * (v[n] * v[n] - c[n])
+            a[n], c[n] = (
+                f(0.5) * light * (u[n] * u[n] - a[n]),
+                f(0.5) * light * (v[n] * v[n] - c[n]),
+            )
             b[n] = light * (u[n] * v[n] - b[n])
             u[n], v[n] = light * u[n], light * v[n]
         for k, term, factor in (
@@ -228,4 +271,6 @@ def _evaluate(values: Array, cells: Array, pattern: Pattern, jacobian: Array) ->
             into = jacobian[k]
             for n in range(count):
                 into[n] += factor * term[n]
-    return values[BACKGROUND:].astype(np.float32) @ jacobian[BACKGROUND:], f(values[DIRECT]) * jacobian[DIRECT]
+    return values[BACKGROUND:].astype(np.float32) @ jacobian[BACKGROUND:], f(
+        values[DIRECT]
+    ) * jacobian[DIRECT]

@@ -28,7 +28,9 @@ class ShapeNetwork(nn.Module):
         weights = weights.unflatten(1, (shape.HARMONICS - 1, -1))
         # x and y share their weights and their errors.
         linear = (torch.cat([weights[:, :1], weights], dim=1) * harmonics).sum(dim=2) * 0.1
-        factors = torch.cat([errors[:, 2:3], estimates[:, 3:5], errors.new_full((len(errors), 2), 0.1)], dim=1)
+        factors = torch.cat(
+            [errors[:, 2:3], estimates[:, 3:5], errors.new_full((len(errors), 2), 0.1)], dim=1
+        )
         changes = nn.functional.pad(linear * errors[:, :5], (0, 2))
         changes = changes + nn.functional.pad(round_terms * factors, (2, 0))
         log_errors = torch.cat([log_errors[:, :1], log_errors], dim=1).clamp(-1, 8)

@@ -49,14 +49,18 @@ class Start(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def expected_pattern(sample: Sample, camera: Camera, energy_range_mev: tuple[float, float]) -> Pattern:
+def expected_pattern(
+    sample: Sample, camera: Camera, energy_range_mev: tuple[float, float]
+) -> Pattern:
     longest, shortest = wavelength_angstrom(np.array(energy_range_mev))
     reference = math.sqrt(longest * shortest)
     g_per_angstrom, table = _solved(sample, reference)
     offsets = g_per_angstrom * reference * 1e6 / camera.pixel_urad
     kept, strong = _worth_modelling(offsets, table[0], shortest / reference, camera)
     if strong < 3:
-        raise InputError(f"{sample.cif.name}: fewer than three strong reflections fall on the camera")
+        raise InputError(
+            f"{sample.cif.name}: fewer than three strong reflections fall on the camera"
+        )
     logs = np.log(table[:, kept] + 1e-12)
     step_px = _TILT_STEP_MRAD * 1e3 / camera.pixel_urad
     slopes = np.column_stack([logs[1] - logs[2], logs[3] - logs[4]]) / (2 * step_px)
@@ -80,19 +84,25 @@ def expected_pattern(sample: Sample, camera: Camera, energy_range_mev: tuple[flo
     )
 
 
-def _worth_modelling(offsets: Array, intensities: Array, least_scale: float, camera: Camera) -> tuple[Array, int]:
+def _worth_modelling(
+    offsets: Array, intensities: Array, least_scale: float, camera: Camera
+) -> tuple[Array, int]:
     """The reflections that can reach the frame, strong ones first, and how many are strong."""
     on_camera, size = offsets @ rotation(camera.rotation_deg).T, np.array(camera.shape[::-1])
 
     def beyond_edge(scale: float) -> Array:
         return (np.abs(scale * on_camera + camera.axis_px - size / 2) - size / 2).max(axis=1)
 
-    hidden = (beyond_edge(1.0) > 0) | (np.hypot(*offsets.T) * camera.pixel_urad < camera.hole_radius_urad)
+    hidden = (beyond_edge(1.0) > 0) | (
+        np.hypot(*offsets.T) * camera.pixel_urad < camera.hole_radius_urad
+    )
     order = 1 + np.lexsort((-intensities[1:].round(7), hidden[1:]))
     order = order[(beyond_edge(least_scale)[order] < size.min() / 4) & (intensities[order] > 1e-7)]
     is_strong = intensities[order] >= _STRONG_SHARE * intensities[order].max(initial=0)
     strong = order[is_strong][:_MOST_STRONG]
-    return np.r_[0, strong, np.r_[order[is_strong][_MOST_STRONG:], order[~is_strong]][:_MOST_WEAK]], len(strong)
+    return np.r_[
+        0, strong, np.r_[order[is_strong][_MOST_STRONG:], order[~is_strong]][:_MOST_WEAK]
+    ], len(strong)
 
 
 @lru_cache(maxsize=16)

@@ -70,7 +70,11 @@ def describe_shape(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> 
 @kernel
 def _estimates(fit: Fit, pattern: Pattern) -> tuple[Array, Array]:
     values, errors = fit.values, fit.errors
-    var_x, var_y, log_scale = values[at.VAR_X], values[at.VAR_Y], math.log(max(values[at.SCALE], 1e-3))
+    var_x, var_y, log_scale = (
+        values[at.VAR_X],
+        values[at.VAR_Y],
+        math.log(max(values[at.SCALE], 1e-3)),
+    )
     weights = _peak_weights(fit, pattern)
     linear, quadratic = (weights * pattern.scale_terms[1 : pattern.strong + 1].T).sum(axis=1)
     # Uneven peaks tell the beam's tilt on the crystal, which slopes all of them the same way.
@@ -118,7 +122,9 @@ def _sample_tilt(fit: Fit, pattern: Pattern) -> Array:
     slopes, tilt = pattern.slopes[1 : pattern.strong + 1], np.empty(2)
     for axis in range(2):
         along = weights * slopes[:, axis]
-        tilt[axis] = (along * excess).sum() / ((along * slopes[:, axis]).sum() + pattern.spacing**-2)
+        tilt[axis] = (along * excess).sum() / (
+            (along * slopes[:, axis]).sum() + pattern.spacing**-2
+        )
     return tilt
 
 
@@ -139,7 +145,11 @@ def _ring_sums(fit: Fit, cells: Array, pattern: Pattern) -> Array:
         ring = math.log(radius / 2 + math.sqrt(1 + radius * radius / 4)) * _RINGS_PER_ASINH
         if not ring < RINGS - 1 or x * x + y * y > (0.6 * pattern.spacing) ** 2:
             continue
-        length, ox, oy = math.sqrt(x * x + y * y) + 1e-9, pattern.offsets[row, 0], pattern.offsets[row, 1]
+        length, ox, oy = (
+            math.sqrt(x * x + y * y) + 1e-9,
+            pattern.offsets[row, 0],
+            pattern.offsets[row, 1],
+        )
         x, y = x / length, y / length
         out = (x * ox + y * oy) / math.sqrt(ox * ox + oy * oy)
         terms = 1.0, x, y, out, x * x - y * y, 2 * out * out - 1, x * (4 * x * x - 3)

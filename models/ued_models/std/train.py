@@ -45,20 +45,28 @@ def draw_examples(recipe: StdRecipe, workers: int | None, progress: Progress) ->
 
 
 def train_std(
-    recipe: StdRecipe, examples: dict[str, Array], folder: Path, epochs: int = 40, progress: Progress = no_progress
+    recipe: StdRecipe,
+    examples: dict[str, Array],
+    folder: Path,
+    epochs: int = 40,
+    progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Train on the recipe's examples, save the model in `folder`, and return its card."""
     data = {name: torch.from_numpy(values) for name, values in examples.items()}
     split = split_rows(len(data["crop"]))
 
     def regression(network: torch.nn.Module, name: str, rows: Tensor) -> Tensor:
-        return functional.smooth_l1_loss(network(data[name][rows]), data[f"{name}_target"][rows], beta=0.02)
+        return functional.smooth_l1_loss(
+            network(data[name][rows]), data[f"{name}_target"][rows], beta=0.02
+        )
 
     def shape_loss(rows: Tensor) -> Tensor:
         inputs = (data[name][rows] for name in ("estimates", "errors", "profile", "harmonics"))
         changes, errors, logit = model.shape(*inputs)
         squares = ((changes - data["changes"][rows]) / errors).square()
-        surprise = (_TAIL_DEGREES + 1) / 2 * torch.log1p(squares / _TAIL_DEGREES) + (errors / data["errors"][rows]).log()
+        surprise = (_TAIL_DEGREES + 1) / 2 * torch.log1p(squares / _TAIL_DEGREES) + (
+            errors / data["errors"][rows]
+        ).log()
         gate = functional.binary_cross_entropy_with_logits(logit, data["tracked"][rows])
         return surprise.mean() + 0.2 * gate
 
@@ -67,11 +75,31 @@ def train_std(
         torch.manual_seed(recipe.seed)
         model = StdNetworks()
         for name, network, loss, passes in (
-            ("brightest peak", model.peak, partial(regression, model.peak, "crop"), epochs // 3 + 1),
-            ("polar transform", model.polar, partial(regression, model.polar, "polar"), epochs // 3 + 1),
+            (
+                "brightest peak",
+                model.peak,
+                partial(regression, model.peak, "crop"),
+                epochs // 3 + 1,
+            ),
+            (
+                "polar transform",
+                model.polar,
+                partial(regression, model.polar, "polar"),
+                epochs // 3 + 1,
+            ),
             ("peak shape", model.shape, shape_loss, epochs),
         ):
-            fit(network, loss, split, passes, f"STD {name}", progress, batch=512, rate=2e-3, weight_decay=0.05)
+            fit(
+                network,
+                loss,
+                split,
+                passes,
+                f"STD {name}",
+                progress,
+                batch=512,
+                rate=2e-3,
+                weight_decay=0.05,
+            )
             with torch.no_grad():
                 losses[name] = round(float(loss(split.test)), 4)
     card = {"data": recipe.describe(), "seed": recipe.seed, "epochs": epochs, "test_losses": losses}

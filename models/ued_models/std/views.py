@@ -95,4 +95,6 @@ def rescaled(pattern: Pattern, start: Start, rows: Array, answer: Array) -> Star
     """`start` with the polar network's answer: a better scale, and the scale's variance."""
     radius = start.scale * np.hypot(pattern.offsets[rows, 0], pattern.offsets[rows, 1]).mean()
     outward, smear = answer * (polar_cell(start) / radius)
-    return Start(start.x, start.y, start.scale * (1 + outward), start.width_x, start.width_y, smear**2)
+    return Start(
+        start.x, start.y, start.scale * (1 + outward), start.width_x, start.width_y, smear**2
+    )

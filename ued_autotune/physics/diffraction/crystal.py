@@ -142,7 +142,9 @@ def _read_structure(path: Path) -> gemmi.SmallStructure:
         raise InputError(f"{path}: not a valid CIF: {error}") from None
     found = [structure for structure in found if len(structure.sites)]
     if len(found) != 1:
-        raise InputError(f"{path}: holds {len(found)} structures with atom sites, where one is needed")
+        raise InputError(
+            f"{path}: holds {len(found)} structures with atom sites, where one is needed"
+        )
     if not (found[0].cell.is_crystal() and found[0].cell.volume > 0):
         raise InputError(f"{path}: the cell's lengths and angles are missing or impossible")
     if found[0].spacegroup is None and not found[0].symops:

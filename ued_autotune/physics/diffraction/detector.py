@@ -92,7 +92,9 @@ def _noisy_counts(
             total[i] = normals[(random[i] >> np.uint64(16)) & np.uint64(0xFFFF)]
         for i in range(size):
             z, root = term[i], np.sqrt(max(mean[i], f(_SMALL_MEAN)))
-            large = mean[i] + root * z + (f(2) + z * z) * f(1 / 6) - z * (f(2) + z * z) / (f(72) * root)
+            large = (
+                mean[i] + root * z + (f(2) + z * z) * f(1 / 6) - z * (f(2) + z * z) / (f(72) * root)
+            )
             hits = drawn[i] if mean[i] < f(_SMALL_MEAN) else max(np.floor(large), f(0))
             spread = np.sqrt(hits * (gain * gain_noise) ** 2 + read_noise**2)
             out[i] = gain * hits + spread * total[i]

@@ -88,7 +88,9 @@ def add_particles(
             u, v = column[i] + wavelength[i] * gx, row[i] + wavelength[i] * gy
             j, k = np.floor(u + np.float32(0.5)), np.floor(v + np.float32(0.5))
             inside = (j >= 1) & (j < width - 1) & (k >= 1) & (k < height - 1)
-            value = t0 + x[i] * (tx + txx * x[i] + txy * y[i]) + y[i] * (ty + tyy * y[i]) + te * e[i]
+            value = (
+                t0 + x[i] * (tx + txx * x[i] + txy * y[i]) + y[i] * (ty + tyy * y[i]) + te * e[i]
+            )
             weight[i] = share[i] * max(value, np.float32(0)) * inside
             where[i] = (np.int32(k) - 1) * width + np.int32(j) - 1 if inside else 0
             across[i], up[i] = u - j, v - k

@@ -59,7 +59,11 @@ class Scatterer:
         return Reflections(self._source.g_per_angstrom[: terms.shape[1]], terms.T.copy())
 
     def _table(self, solver: BlochSolver, state: Array) -> IntensityTable:
-        key = round(state[0] / _TILE_MRAD), round(state[1] / _TILE_MRAD), int(np.log2(state[2]) // 1)
+        key = (
+            round(state[0] / _TILE_MRAD),
+            round(state[1] / _TILE_MRAD),
+            int(np.log2(state[2]) // 1),
+        )
         if key not in self._tiles:
             half = _TILE_MRAD / 2 + _TILE_MARGIN_MRAD
             x, y, energy_mev = key[0] * _TILE_MRAD, key[1] * _TILE_MRAD, 2.0 ** key[2]

@@ -49,7 +49,9 @@ class Rays:
     def of(cls, bunch: Bunch) -> Self:
         bunch = bunch.with_rings_drawn(max(_ROUND_RAYS // max(len(bunch), 1), 3))
         place_um = bunch.x_m * 1e6, bunch.y_m * 1e6
-        rows = np.array([*bunch.angles_urad, bunch.energy_mev, *place_um, bunch.share * bunch.launched_pc])
+        rows = np.array(
+            [*bunch.angles_urad, bunch.energy_mev, *place_um, bunch.share * bunch.launched_pc]
+        )
         return cls(rows.take(np.random.default_rng(0).permutation(len(bunch)), axis=1))
 
 
@@ -68,7 +70,9 @@ class Renderer:
         self._spline = after_spline > 0
         self._taps = drawing.blur_taps(after_spline if self._spline else self._blur_px2)
 
-    def frame(self, beam: GaussianBeam | Rays, rng: np.random.Generator, dimming: float = 0.0) -> Array:
+    def frame(
+        self, beam: GaussianBeam | Rays, rng: np.random.Generator, dimming: float = 0.0
+    ) -> Array:
         return self.detector.expose(self.electrons(beam, dimming), rng)
 
     def electrons(self, beam: GaussianBeam | Rays, dimming: float = 0.0) -> Array:
@@ -85,7 +89,12 @@ class Renderer:
         return image
 
     def _draw(
-        self, image: Array, beam: GaussianBeam, dimming: float, rays: Rays | None = None, position_um: Array | float = 0.0
+        self,
+        image: Array,
+        beam: GaussianBeam,
+        dimming: float,
+        rays: Rays | None = None,
+        position_um: Array | float = 0.0,
     ) -> None:
         camera = self.camera
         mean = np.array([beam.pointing_x_urad, beam.pointing_y_urad, beam.energy_mev])
@@ -94,7 +103,9 @@ class Renderer:
         resolution_urad = math.hypot(min(rms[:2]), camera.blur_urad, camera.pixel_urad / 3)
         reflections = self._scatterer.reflections(mean, rms, resolution_urad)
         reflections.terms[1:] *= 1 - dimming
-        direct_px = self._axis_px + self._to_px @ (mean[:2] + camera.r11 / camera.r12_m * position_um)
+        direct_px = self._axis_px + self._to_px @ (
+            mean[:2] + camera.r11 / camera.r12_m * position_um
+        )
         incident = beam.charge_pc * ELECTRONS_PER_PC
         diffracted = incident * (1 - camera.background_fraction)
         electrons = diffracted * reflections.mean_intensity
@@ -111,9 +122,13 @@ class Renderer:
                 drawing.add_gaussians(image, electrons * part, centres + direct_px, blurred)
         wide_px2 = (camera.background_urad / camera.pixel_urad) ** 2
         background = np.array([incident - diffracted])
-        drawing.add_gaussians(image, background, direct_px[None], np.array([[wide_px2, 0, wide_px2]]))
+        drawing.add_gaussians(
+            image, background, direct_px[None], np.array([[wide_px2, 0, wide_px2]])
+        )
 
-    def _peaks(self, beam: GaussianBeam, rms: Array, reflections: Reflections) -> tuple[Array, Array]:
+    def _peaks(
+        self, beam: GaussianBeam, rms: Array, reflections: Reflections
+    ) -> tuple[Array, Array]:
         """Each peak's centre from the direct beam, and its covariance, in pixels."""
         offsets = reflections.g_per_angstrom * wavelength_angstrom(beam.energy_mev) * 1e6
         offsets *= 1 + mean_wavelength_excess(beam.energy_mev) * beam.energy_spread_rel**2
@@ -161,13 +176,17 @@ def _moments(rows: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _on_camera(rows: Array, to_px: Array, axis_px: Array, mean: Array, rms: Array, per_pc: float) -> Array:
+def _on_camera(
+    rows: Array, to_px: Array, axis_px: Array, mean: Array, rms: Array, per_pc: float
+) -> Array:
     """The rows that `add_particles` takes, with energy in the place of wavelength."""
     out = np.empty((7, rows.shape[1]), np.float32)
     for k in range(2):
         a, b, c, d = to_px[k]
         for i in range(rows.shape[1]):
-            out[k, i] = axis_px[k] + a * rows[0, i] + b * rows[1, i] + c * rows[3, i] + d * rows[4, i]
+            out[k, i] = (
+                axis_px[k] + a * rows[0, i] + b * rows[1, i] + c * rows[3, i] + d * rows[4, i]
+            )
     for i in range(rows.shape[1]):
         out[2, i], out[3, i] = rows[2, i], rows[5, i] * per_pc
     for k in range(3):

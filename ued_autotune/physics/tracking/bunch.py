@@ -10,7 +10,7 @@ from ued_autotune.core.units import ELECTRON_EV, Array
 
 # Rows of the array that the kernels work on. U is momentum over mc. Times are lengths, c t.
 X, Y, Z, UX, UY, UZ, BIRTH, SHARE, LABEL = range(9)
-FEWEST_PARTICLES = 16
+FEWEST_PARTICLES, MOST_PARTICLES = 16, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ class Bunch:
         return (np.sqrt(1 + self.ux**2 + self.uy**2 + self.uz**2) - 1) * ELECTRON_EV * 1e-6
 
     def select(self, rows: Array) -> "Bunch":
-        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(self, **{name: value[rows] for name, value in arrays.items()})
 
     def with_rings_drawn(self, points: int) -> "Bunch":
@@ -60,7 +62,12 @@ class Bunch:
         copies = self.select(np.tile(np.arange(len(self)), points))
         place = turned(self.x_m + 1j * self.y_m)
         momentum = turned((self.ux + 1j * self.uy) / self.uz) * copies.uz
-        transverse = {"x_m": place.real, "y_m": place.imag, "ux": momentum.real, "uy": momentum.imag}
+        transverse = {
+            "x_m": place.real,
+            "y_m": place.imag,
+            "ux": momentum.real,
+            "uy": momentum.imag,
+        }
         return replace(copies, **transverse, share=copies.share / points, is_round=False)
 
     def _moments(self) -> tuple[Array, Array]:

@@ -22,7 +22,9 @@ _SECONDS_PER = {"fs": 1e-15, "ps": 1e-12}
 
 def emit(laser: Laser, controls: Mapping[str, float], count: int, seed: int = 0) -> Bunch:
     spot, momentum, uz, time_s = _unit_bunch(laser, count, seed)
-    spot = spot * controls["laser_sigma_um"] + complex(controls["laser_x_um"], controls["laser_y_um"])
+    spot = spot * controls["laser_sigma_um"] + complex(
+        controls["laser_x_um"], controls["laser_y_um"]
+    )
     return Bunch(
         x_m=spot.real * 1e-6,
         y_m=spot.imag * 1e-6,

@@ -31,7 +31,9 @@ def solenoid_table(solenoid: Solenoid, z_m: Array) -> Array:
     """Rows of (Bz, Bz′, Bz″, Bz‴) in tesla and metres, at a control of 1."""
     table = _shape(solenoid, z_m, solenoid.z_m, (0.02, 5.0))
     if np.abs(table[:, 0]).max() < 1e-3:
-        raise InputError(f"solenoid {solenoid.name}: its field lies outside the beamline; check z_m")
+        raise InputError(
+            f"solenoid {solenoid.name}: its field lies outside the beamline; check z_m"
+        )
     return table * solenoid.peak_field_t
 
 

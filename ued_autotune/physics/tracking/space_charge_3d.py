@@ -25,7 +25,9 @@ class MeshSolver:
     def __init__(self, mesh: tuple[int, int]) -> None:
         self._shape = (mesh[0], mesh[0], mesh[1])
 
-    def __call__(self, state: Array, count: int, charge: Array, source: float, force: Array) -> None:
+    def __call__(
+        self, state: Array, count: int, charge: Array, source: float, force: Array
+    ) -> None:
         uz = centroid(state, count, charge)[3]
         gamma = math.sqrt(1 + uz * uz)
         low, high = _bounds(state, count)

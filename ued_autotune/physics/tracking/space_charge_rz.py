@@ -25,7 +25,9 @@ class RoundSolver:
         rings, self._slices = mesh
         self._transforms = _hankel_transforms(rings)
 
-    def __call__(self, state: Array, count: int, charge: Array, source: float, force: Array) -> None:
+    def __call__(
+        self, state: Array, count: int, charge: Array, source: float, force: Array
+    ) -> None:
         _solve(state, count, charge, source, force, self._slices, *self._transforms)
 
 

@@ -14,6 +14,7 @@ from ued_autotune.physics.compiled import kernel
 from ued_autotune.physics.tracking.bunch import (
     BIRTH,
     FEWEST_PARTICLES,
+    MOST_PARTICLES,
     SHARE,
     UZ,
     Bunch,
@@ -28,7 +29,6 @@ from ued_autotune.physics.tracking.space_charge_3d import MeshSolver
 from ued_autotune.physics.tracking.space_charge_rz import RoundSolver
 
 Solver: TypeAlias = Literal["rz", "3d"]
-MOST_PARTICLES = 10_000_000
 _DEFAULTS = {"rz": (2000, (24, 32)), "3d": (8000, (32, 32))}
 _EMISSION_STEPS = 24
 _STEP_GROWTH = 0.15
@@ -81,7 +81,9 @@ class Tracker:
                 " measured spot or a quadrupole; use 3d"
             )
         self.beamline = beamline
-        self.solver = resolution.solver or ("rz" if beamline.is_round and beamline.is_aligned else "3d")
+        self.solver = resolution.solver or (
+            "rz" if beamline.is_round and beamline.is_aligned else "3d"
+        )
         particles, mesh = _DEFAULTS[self.solver]
         self.particles, self.mesh = resolution.particles or particles, resolution.mesh or mesh
         self._step, self._seed = resolution.step, resolution.seed
@@ -171,7 +173,7 @@ def _advance(
     if now > last_birth - emission_step / 2:
         longest = lattice.step_m[int(z / NODE_M)]
         # A bunch that starts at speed has no quick early motion to resolve.
-        age = max(now - first_birth, z / 4)
+        age = max(now - first_birth, z / 4, 1e-6)
         remaining = (lattice.sample_z_m - z) * math.sqrt(1 + uz * uz) / max(uz, 1e-9)
         weight, step = 3, min(scale * min(longest, _STEP_GROWTH * age), remaining) / 3
         now += step

@@ -1,0 +1,4 @@
+from ued_autotune.cli import main
+
+if __name__ == "__main__":
+    main()

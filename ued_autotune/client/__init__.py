@@ -1,0 +1,1 @@
+"""What scripts and commands call. `ued_autotune` gives the public names."""

@@ -1,0 +1,74 @@
+"""`diagnose`: frames in, beams out."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+
+from ued_autotune.core.beam import Beam
+from ued_autotune.core.errors import InputError
+from ued_autotune.core.frame_files import StoredFrame, read_frames
+from ued_autotune.core.parallel import run_in_threads
+from ued_autotune.core.site import SiteLike, load_site
+from ued_autotune.core.units import Array
+from ued_autotune.diagnostics.diagnoser import Diagnoser
+from ued_models.layers import one_thread
+from ued_models.store import model_stamp
+
+MOST_AVERAGED = 1000
+_FRAMES_PER_JOB = 8
+_latest: list[tuple[object, Diagnoser]] = []
+
+
+def diagnoser_for(site: SiteLike) -> Diagnoser:
+    """Kept from call to call, for as long as the site and its model stay the same."""
+    site = load_site(site)
+    key = site, model_stamp(site, "std")
+    if not _latest or _latest[0][0] != key:
+        _latest[:] = [(key, Diagnoser(site))]
+    return _latest[0][1]
+
+
+def diagnose(frame: Array, site: SiteLike = None, *, charge_pc: float | None = None) -> Beam:
+    """The beam in one frame, or the mean beam of a stack of frames, aligned before they are summed."""
+    diagnoser = diagnoser_for(site)
+    return (
+        diagnoser.average(frame, charge_pc)
+        if getattr(frame, "ndim", 2) == 3
+        else diagnoser(frame, charge_pc)
+    )
+
+
+def diagnose_files(
+    paths: Iterable[str | PathLike[str]],
+    site: SiteLike = None,
+    *,
+    average: int = 1,
+    charge_pc: float | None = None,
+    workers: int | None = None,
+) -> Iterator[tuple[int, Path, Beam]]:
+    """For each frame, or each `average` of them: the first one's number from 0, its file, and the beam."""
+    if not 1 <= average <= MOST_AVERAGED:
+        raise InputError(f"the number of frames to average must be from 1 to {MOST_AVERAGED}")
+    diagnoser, frames = diagnoser_for(site), read_frames(map(Path, paths))
+
+    def checked(frame: StoredFrame) -> Array:
+        try:
+            diagnoser.check(frame.pixels)
+        except InputError as error:
+            raise InputError(f"{frame.path}, frame {frame.page}: {error}") from None
+        return frame.pixels
+
+    def work(job: list[StoredFrame]) -> list[tuple[Path, Beam]]:
+        if average > 1:
+            return [(job[0].path, diagnoser.average(map(checked, job), charge_pc))]
+        return [(frame.path, diagnoser(checked(frame), charge_pc)) for frame in job]
+
+    jobs = iter(
+        lambda: list(itertools.islice(frames, average if average > 1 else _FRAMES_PER_JOB)), []
+    )
+    with one_thread():
+        for index, (path, beam) in enumerate(
+            itertools.chain.from_iterable(run_in_threads(work, jobs, workers))
+        ):
+            yield index * average, path, beam
