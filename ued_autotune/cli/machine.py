@@ -117,7 +117,7 @@ def _finish(run: "Run", as_json: bool, truth: dict[str, Any]) -> None:
         print(output.as_json(run.summary() | truth))
     else:
         beams = run.before, run.after
-        rows = [
+        rows: list[list[Any]] = [
             [name, *(beam.text(name) if beam else "not measured" for beam in beams)]
             for name in SHOWN
         ]
@@ -135,7 +135,8 @@ def _finish(run: "Run", as_json: bool, truth: dict[str, Any]) -> None:
                 run.predicted["arrival_shift_fs"],
             )
             print(
-                f"\npredicted: the beam moved {moved_um:.0f} µm on the sample, and time zero by {later_fs:+.0f} fs"
+                f"\npredicted: the beam moved {moved_um:.0f} µm on the sample,"
+                f" and time zero by {later_fs:+.0f} fs"
             )
         print(f"{run.outcome.replace('_', ' ')} after {run.settings} settings: {run.reason}")
         print(f"report: {Path(run.folder or '') / REPORT}")

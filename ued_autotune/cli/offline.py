@@ -157,8 +157,9 @@ def diffract(
             as_json,
         )
         return
-    if output is None and (output := Path("frame.tif")).exists():
+    if output is None and Path("frame.tif").exists():
         raise InputError("frame.tif exists; name the output with -o")
+    output = output or Path("frame.tif")
     if output.suffix.lower() not in (".tif", ".tiff"):
         raise InputError(f"{output}: a frame is written as TIFF, so its name must end in .tif")
     pointing, widths = (1e3 * tilt_mrad[0], 1e3 * tilt_mrad[1]), (divergence_urad, divergence_urad)

@@ -25,7 +25,9 @@ def diagnoser_for(site: SiteLike) -> Diagnoser:
     site = load_site(site)
     key = site, model_stamp(site, "std")
     if not _latest or _latest[0][0] != key:
-        _latest[:] = [(key, Diagnoser(site))]
+        diagnoser = Diagnoser(site)
+        diagnoser.warm_up()
+        _latest[:] = [(key, diagnoser)]
     return _latest[0][1]
 
 

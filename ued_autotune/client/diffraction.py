@@ -58,9 +58,7 @@ def intensities(
 def _check(beam: GaussianBeam) -> None:
     for name, value in vars(beam).items():
         if not math.isfinite(value) or (value < 0 and not name.startswith("pointing")):
-            raise InputError(
-                f"{name} = {value:g}: it must be finite{'' if name.startswith('pointing') else ', and not negative'}"
-            )
+            raise InputError(f"{name} = {value:g} is not a possible value")
     if not 0.02 <= beam.energy_mev <= 100:
         raise InputError(f"energy_mev = {beam.energy_mev:g}: it must be from 0.02 to 100")
     if (

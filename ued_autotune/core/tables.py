@@ -84,6 +84,7 @@ def read_table(path: Path, known: Collection[str], required: Iterable[str] = ())
     lines = io.StringIO(read_text(path)).readlines()
     try:
         start, separator = _find_header(path, lines, known)
+        lines[start] = lines[start].lstrip("# " if separator == " " else "#")
         cells = _split(lines[start:], separator, start)
         columns = [column_name(heading) for heading in next(cells)[1]]
         _check_columns(f"{path}, row {start + 1}", columns, known, required)

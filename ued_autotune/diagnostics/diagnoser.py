@@ -15,6 +15,7 @@ from ued_autotune.diagnostics import verdict
 from ued_autotune.diagnostics.alignment import AlignedSum
 from ued_autotune.diagnostics.locate import locate
 from ued_autotune.diagnostics.pooling import pooled
+from ued_autotune.physics.diffraction.crystal import rotation
 from ued_models.layers import one_thread
 from ued_models.std import views
 from ued_models.std.cells import make_cells
@@ -59,6 +60,17 @@ class Diagnoser:
         """`charge_pc`, the charge that was set, only scales `signal_rel`."""
         electrons = self.electrons(frame)
         return self.beam(self.read(self.counter.counts(electrons), electrons), charge_pc)
+
+    def warm_up(self) -> None:
+        """Read a sketch of the pattern, so that any compiling is done before beam time is spent."""
+        camera, peaks = self.site.camera, slice(1, self.pattern.strong + 1)
+        places = self.pattern.offsets[peaks] @ rotation(camera.rotation_deg).T + camera.axis_px
+        across, down = (
+            np.exp(-((np.arange(size) - at[:, None]) ** 2) / 8)
+            for size, at in zip(camera.shape[::-1], places.T, strict=True)
+        )
+        electrons = 1e4 * (down.T * self.pattern.intensities[peaks]) @ across
+        self(camera.offset_counts + camera.gain_counts * electrons)
 
     def average(self, frames: Iterable[Array], charge_pc: float | None = None) -> Beam:
         """One beam from several shots, aligned on each other first so that jitter widens nothing."""

@@ -1,109 +1,109 @@
 """Finding the pattern in a frame, and indexing it, without a first guess."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ued_autotune.core.units import Array
-from ued_autotune.physics.compiled import kernel
-from ued_models.std.counts import Counts, box_means, box_sum, from_camera
+from ued_autotune.physics.compiled import inlined, kernel
+from ued_models.std.counts import Counts, box_means, box_sum
 from ued_models.std.pattern import Pattern, Start
 
 _CELLS_PER_SPACING = 26
 _FILTER_HALF_WIDTHS = (1, 2, 4)
 _MOST_PEAKS = 12
+_CENTRE_REACH = 0.75  # of the peak spacing, from the axis
 _SCALE_MARGIN = 1.12  # patterns a little outside the energy range are found, and refused as such
 
 
-@kernel
 def locate(counts: Counts, pattern: Pattern, largest_scale: float) -> Start:
     """The centre and scale at which the strong reflections all lie on spots of like brightness."""
     side = max(round(pattern.spacing / _CELLS_PER_SPACING), 1)
     means = _cell_means(counts, side)
-    level = np.nanmedian(means[::4, ::4])
-    spots = _spot_map(
-        means, level, 4 * math.sqrt(counts.read_variance + counts.shot_factor * abs(level)) / side
-    )
-    height, width = spots.shape
-    offsets = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1] / side
-    columns = counts.cos * offsets[:, 0] - counts.sin * offsets[:, 1]
-    rows = counts.sin * offsets[:, 0] + counts.cos * offsets[:, 1]
-    reach = int(0.75 * pattern.spacing / side)
-    left, top = (
-        round((counts.axis_x + 0.5) / side) - reach,
-        round((counts.axis_y + 0.5) / side) - reach,
-    )
-    size, pad = (
-        2 * reach + 1,
-        int(np.hypot(columns, rows).max() * largest_scale * _SCALE_MARGIN) + 2,
-    )
-    # Centres are tried a row at a time; what cannot be seen is NaN.
-    around = np.full((size + 2 * pad, size + 2 * pad), np.nan, np.float32)
-    for i in range(max(top - pad, 0), min(top + size + pad, height)):
-        for j in range(max(left - pad, 0), min(left + size + pad, width)):
-            around[i - top + pad, j - left + pad] = spots[i, j]
+    level = _median(means[::4, ::4])
+    noise = math.sqrt(counts.read_variance + counts.shot_factor * abs(level)) / side
+    spots = _spot_map(means, level, 4 * noise)
 
+    # Points are complex here: column + i row, in cells.
+    turn, axis = complex(counts.cos, counts.sin), complex(counts.axis_x, counts.axis_y)
+    offsets = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1] @ (1, 1j) * turn / side
     log_reach = math.log(largest_scale * _SCALE_MARGIN)
-    steps = int(2 * log_reach * math.hypot(columns[0], rows[0]) * 1.2) + 2
+    steps = int(2.4 * log_reach * abs(offsets[0])) + 2
+    scales = np.exp(log_reach * (2 * np.arange(steps) / (steps - 1) - 1))
+    size = 2 * int(_CENTRE_REACH * pattern.spacing / side) + 1
+    corner = complex(np.round(axis / side)) - size // 2 * (1 + 1j)
+    shifts = np.round(corner + scales[:, None] * offsets)
+    scores, which = _search(spots, shifts.imag.astype(int), shifts.real.astype(int), size)
+
+    def best(allowed: Array) -> tuple[float, Start]:
+        candidates = np.where(allowed, scores, -np.inf)
+        n = int(candidates.argmax())
+        pixel = (corner + complex(n % size + 0.5, n // size + 0.5)) * side - (0.5 + 0.5j)
+        centre = (pixel - axis) / turn
+        return candidates[n], Start(centre.real, centre.imag, float(scales[which[n]]))
+
     # The lattice repeats, but the direct beam does not: it is hidden, or among the brightest cells.
-    kinds, bright = np.zeros(size * size, np.int8), level + 0.3 * (np.nanmax(means) - level)
-    for n in range(size * size):
-        i, j = top + n // size, left + n % size
-        if 0 <= i < height and 0 <= j < width and not np.isnan(means[i, j]):
-            kinds[n] = 1 if means[i, j] > bright else 2
-    best = np.full((3, 4), -np.inf)  # for each kind of centre: score, x, y, scale
-    sums = np.empty((3, size * around.shape[1]), np.float32)
-    flat, stride, f = around.reshape(-1), around.shape[1], np.float32
-    for scale in np.exp(np.linspace(-log_reach, log_reach, steps)):
-        sums[:] = 0
-        seen, total, squares = (
-            sums[0, : size * size],
-            sums[1, : size * size],
-            sums[2, : size * size],
-        )
-        for peak in range(len(offsets)):
-            first = (pad + round(scale * rows[peak])) * stride + pad + round(scale * columns[peak])
-            for i in range(size):
-                line, at = flat[first + i * stride :], np.uint32(i * size)
-                for j in range(np.uint32(size)):
-                    is_seen = line[j] == line[j]
-                    value = line[j] if is_seen else f(0)
-                    seen[at + j] += f(is_seen)
-                    total[at + j] += value
-                    squares[at + j] += value * value
-        for n in range(size * size):
-            # Taking the direct beam for a reflection would make one spot far brighter than the rest.
-            scatter = np.sqrt(max(squares[n] * seen[n] - total[n] * total[n], f(0)))
-            total[n] = (
-                (total[n] - scatter) / np.sqrt(seen[n] + f(2)) if seen[n] > f(2.5) else f(-1e9)
-            )
-        for n in range(size * size):
-            if total[n] > best[kinds[n], 0]:
-                x, y = from_camera(
-                    counts,
-                    (left + n % size + 0.5) * side - 0.5,
-                    (top + n // size + 0.5) * side - 0.5,
-                )
-                best[kinds[n]] = np.float64(total[n]), x, y, scale
-    is_visible = best[1, 0] > best[0, 0] and (
-        best[0, 0] < -1e8 or _outshines(counts, pattern, best[1, 1:], level, side)
+    at_centre = _window(means, int(corner.imag), int(corner.real), size).ravel()
+    hidden_score, hidden = best(np.isnan(at_centre))
+    visible_score, visible = best(
+        at_centre > level + 0.3 * (np.fmax.reduce(means, axis=None) - level)
     )
-    _, x, y, scale = best[1 if is_visible else 0]
-    return (
-        Start(x, y, scale, math.nan, math.nan, 0.0)
-        if scale > 0
-        else Start(0.0, 0.0, 1.0, math.nan, math.nan, 0.0)
-    )
+    if visible_score > hidden_score and (
+        hidden_score < -1e8 or _outshines(counts, pattern, visible, level, side)
+    ):
+        return visible
+    return hidden
+
+
+def _median(values: Array) -> float:
+    seen = np.sort(values[values == values])
+    return float(seen[len(seen) // 2]) if len(seen) else math.nan
+
+
+def _outshines(counts: Counts, pattern: Pattern, start: Start, level: float, side: int) -> bool:
+    """Whether the spot at the centre is bright enough, beside the others, to be the direct beam."""
+    peaks = start.scale * pattern.offsets[: pattern.strong + 1]
+    means = box_means(counts, start.x + peaks[:, 0], start.y + peaks[:, 1], 3.0 * side) - level
+    per_intensity = means / pattern.intensities[: pattern.strong + 1]
+    return not per_intensity[0] < 0.12 * _median(per_intensity[1:])
 
 
 @kernel
-def _outshines(counts: Counts, pattern: Pattern, found: Array, level: float, side: int) -> bool:
-    """Whether the spot at the centre is bright enough, beside the others, to be the direct beam."""
-    x, y, scale = found
-    peaks = scale * pattern.offsets[: pattern.strong + 1]
-    means = box_means(counts, x + peaks[:, 0], y + peaks[:, 1], 3.0 * side) - level
-    per_intensity = means / pattern.intensities[: pattern.strong + 1]
-    return not per_intensity[0] < 0.12 * np.nanmedian(per_intensity[1:])
+def _window(image: Array, top: int, left: int, size: int) -> Array:
+    """A square of the image, with NaN beyond its edges."""
+    window = np.full((size, size), np.nan, np.float32)
+    first, last = max(-left, 0), min(image.shape[1] - left, size)
+    for i in range(max(-top, 0), min(image.shape[0] - top, size)):
+        source, into = image[top + i, left + first :], window[i, first:]
+        for j in range(last - first):
+            into[j] = source[j]
+    return window
+
+
+@kernel
+def _search(spots: Array, tops: Array, lefts: Array, size: int) -> tuple[Array, Array]:
+    """For size × size centres, the best score and its scale. Corners go by scale and by peak."""
+    f, count = np.float32, size * size
+    scores, which = np.full(count, -np.inf, np.float32), np.zeros(count, np.int32)
+    for scale in range(len(tops)):
+        sums = np.zeros((3, count), np.float32)
+        seen, total, squares = sums[0], sums[1], sums[2]
+        for peak in range(tops.shape[1]):
+            window = _window(spots, tops[scale, peak], lefts[scale, peak], size).reshape(count)
+            for n in range(count):
+                is_seen = window[n] == window[n]
+                value = window[n] if is_seen else f(0)
+                seen[n] += f(is_seen)
+                total[n] += value
+                squares[n] += value * value
+        for n in range(count):
+            # The direct beam, taken for a reflection, would be far brighter than the rest.
+            scatter = np.sqrt(max(squares[n] * seen[n] - total[n] * total[n], f(0)))
+            score = (total[n] - scatter) / np.sqrt(seen[n] + f(2)) if seen[n] > f(2.5) else f(-1e9)
+            which[n] = scale if score > scores[n] else which[n]
+            scores[n] = max(score, scores[n])
+    return scores, which
 
 
 @kernel
@@ -142,29 +142,21 @@ def _spot_map(means: Array, level: float, unit: float) -> Array:
                 seen[i, j + 1] + cells,
             )
 
-    spots = means * np.float32(0)
+    spots = np.zeros((height, width), np.float32)
     for half in _FILTER_HALF_WIDTHS:
+        near, far = np.uint64(half), np.uint64(2 * half + 1)
         for i in range(height):
-            inner, inner_cells = (
-                _boxes(logs, i + pad, pad, half, width),
-                _boxes(seen, i + pad, pad, half, width),
-            )
-            outer, outer_cells = (
-                _boxes(logs, i + pad, pad, 2 * half + 1, width),
-                _boxes(seen, i + pad, pad, 2 * half + 1, width),
-            )
             for j in range(width):
-                ring = (outer[j] - inner[j]) / (outer_cells[j] - inner_cells[j] + np.float32(1e-3))
-                spots[i, j] += (inner[j] / inner_cells[j] - ring) * np.float32(math.sqrt(half))
+                row, column = np.uint64(i + pad), np.uint64(j + pad)
+                inner, cells = _about(logs, row, column, near), _about(seen, row, column, near)
+                ring = _about(logs, row, column, far) - inner
+                ring /= _about(seen, row, column, far) - cells + np.float32(1e-3)
+                blank = means[i, j] - means[i, j]  # NaN where the cell cannot be seen
+                spots[i, j] += (inner / cells - ring) * np.float32(math.sqrt(half)) + blank
     return spots
 
 
-@kernel
-def _boxes(table: Array, row: int, first: int, half: int, count: int) -> Array:
-    """Sums over squares centred on `count` cells of one row."""
-    above, below, span = (
-        table[row - half, first - half :],
-        table[row + half + 1, first - half :],
-        2 * half + 1,
-    )
-    return below[span : span + count] - below[:count] - above[span : span + count] + above[:count]
+@inlined
+def _about(table: Array, row: Any, column: Any, half: Any) -> Any:
+    one = np.uint64(1)
+    return box_sum(table, row - half, column - half, row + half + one, column + half + one)

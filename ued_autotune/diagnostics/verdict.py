@@ -8,10 +8,11 @@ from ued_autotune.core.beam import OK
 from ued_autotune.core.imaging import Camera
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import kernel
-from ued_models.std import likelihood as at
+from ued_models.std import frame_model as at
 from ued_models.std.cells import AREA, CELL_X, CELL_Y, NEAREST
-from ued_models.std.counts import Counts, box_means, on_camera
-from ued_models.std.likelihood import Fit, peak_of
+from ued_models.std.counts import Counts, box_means
+from ued_models.std.frame_model import peak_of
+from ued_models.std.likelihood import RESIDUAL, VARIANCE, Fit
 from ued_models.std.pattern import Pattern
 
 NO_BEAM = "no beam"
@@ -32,27 +33,18 @@ def of_fit(
     fit: Fit, cells: Array, counts: Counts, pattern: Pattern, largest_scale: float
 ) -> tuple[str, float]:
     """The status, and a coarse peak width in pixels."""
-    if not (
-        np.isfinite(fit.values).all()
-        and np.isfinite(fit.errors).all()
-        and fit.signal > _FEWEST_SIGMAS * fit.signal_error
-    ):
+    is_finite = math.isfinite(fit.values.sum() + fit.errors.sum())
+    if not (is_finite and fit.signal > _FEWEST_SIGMAS * fit.signal_error):
         return without_pattern(counts, pattern)
     x, y, scale, var_x, var_y, _, scale_variance = fit.values[:7].tolist()
     width, spacing = (var_x * var_y) ** 0.25, pattern.spacing * scale
-    seen, missing, stray = _evidence(fit, cells, counts, pattern)
-    if (
-        (not fit.is_settled
-        and width > 0.1 * spacing)
-        or math.sqrt(max(var_x, var_y)) > _WIDEST_PEAK * spacing
-    ):
+    is_crowded = width > 0.1 * spacing
+    if (is_crowded and not fit.is_settled) or max(var_x, var_y) > (_WIDEST_PEAK * spacing) ** 2:
         return MERGED, max(width, min(_glow(counts, pattern)[1], 2 * width))
-    if seen < 3 or missing or stray:
+    if not _is_this_crystal(fit, cells, counts, pattern):
         status, glow_width = without_pattern(counts, pattern)
         return (
-            (status, glow_width)
-            if status == MERGED and width > 0.1 * spacing
-            else (WRONG_CRYSTAL, math.nan)
+            (status, glow_width) if status == MERGED and is_crowded else (WRONG_CRYSTAL, math.nan)
         )
     is_inside = (
         fit.is_settled
@@ -72,60 +64,54 @@ def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:
     return (MERGED, width) if width > 0 else (TOO_FAINT, math.nan)
 
 
-@kernel
 def _glow(counts: Counts, pattern: Pattern) -> tuple[float, float]:
-    """How far the frame is from flat, in σ, and the rms width of a direct beam that floods it (or 0)."""
-    side, across = pattern.spacing / 6, np.arange(15 * 15)
-    xs, ys = side * (across % 15 - 7.0), side * (across // 15 - 7.0)
-    means = box_means(counts, xs, ys, side).astype(np.float64)
+    """How far the frame is from flat, in σ; and the width of a direct beam that floods it, or 0."""
+    side, (xs, ys) = pattern.spacing / 6, np.indices((15, 15)).reshape(2, -1) - 7.0
+    means = box_means(counts, side * xs, side * ys, side).astype(float)
     is_seen = ~np.isnan(means)
     means, xs, ys = means[is_seen], xs[is_seen], ys[is_seen]
     if len(means) < 10:
         return 0.0, 0.0
     noise = (counts.read_variance + counts.shot_factor * abs(means.mean())) / side**2
     sigmas = (means.var() / noise - 1) * math.sqrt(len(means) / 2)
-    # A Gaussian is a paraboloid in the logarithm. Bright cells, where the direct beam rules, count most.
+    # A Gaussian's logarithm is a paraboloid. Bright cells, where the direct beam rules, count most.
     weights = np.maximum(means, 1e-3)
-    terms = (
-        np.stack((np.ones(len(xs)), xs / side, ys / side, (xs * xs + ys * ys) / side**2)) * weights
-    )
-    normal = terms @ terms.T
-    fall = np.linalg.solve(
-        normal + 1e-12 * np.trace(normal) * np.eye(4), terms @ (weights * np.log(weights))
-    )[3]
-    width = side / math.sqrt(max(-2 * fall, 2e-3))
-    return sigmas, width if np.median(means) > 3 * math.sqrt(
-        noise
-    ) and width > 0.2 * pattern.spacing else 0.0
+    terms = np.array([np.ones(len(xs)), xs, ys, xs * xs + ys * ys]) * weights
+    fall = np.linalg.lstsq(terms.T, weights * np.log(weights))[0][3]
+    width = side / math.sqrt(max(-2 * fall, 1e-2))
+    is_flooded = np.median(means) > 3 * math.sqrt(noise) and width > 0.2 * pattern.spacing
+    return sigmas, width if is_flooded else 0.0
+
+
+def _is_this_crystal(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> bool:
+    """Three strong peaks are seen, none is far from its brightness, and no other spots show."""
+    expected = fit.signal * at.strong_intensities(fit.values, pattern)[1:]
+    found, errors = fit.values[at.DIRECT + 1 : -1], fit.errors[at.DIRECT + 1 : -1]
+    peaks, stray = _peaks_and_stray_light(fit.values, fit.cell_rows, cells, pattern)
+    size = math.sqrt(fit.values[at.VAR_X] + fit.values[at.VAR_Y])
+    is_in_view = ~np.isnan(box_means(counts, peaks[0, 1:], peaks[1, 1:], size))
+    is_in_view &= errors < 0.4 * expected
+    is_odd = (found + 2 * errors < expected / 4) | (found - 2 * errors > 4 * expected)
+    seen = np.count_nonzero(is_in_view & (found > 2 * errors))
+    return bool(seen >= 3 and not (is_in_view & is_odd).any() and stray < 1.5 * expected[0])
 
 
 @kernel
-def _evidence(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> tuple[int, int, bool]:
-    """Strong peaks seen; strong peaks far from their expected brightness; and whether other spots show."""
-    expected = fit.signal * at.strong_intensities(fit.values, pattern)
-    seen = missing = 0
-    peaks = [peak_of(fit.values, pattern, row) for row in range(pattern.strong + 1)]
-    for row in range(1, pattern.strong + 1):
-        x, y, xx, _, yy = peaks[row]
-        is_in_view = not np.isnan(
-            box_means(counts, np.array([x]), np.array([y]), math.sqrt(xx + yy))[0]
-        )
-        found, error = fit.values[at.DIRECT + row], fit.errors[at.DIRECT + row]
-        if is_in_view and error < 0.4 * expected[row]:
-            seen += found > 2 * error
-            missing += (
-                found + 2 * error < expected[row] / 4 or found - 2 * error > 4 * expected[row]
-            )
-    stray = 0.0
+def _peaks_and_stray_light(
+    values: Array, cell_rows: Array, cells: Array, pattern: Pattern
+) -> tuple[Array, float]:
+    """Rows of the peaks' x, y and squared reach; and the electrons in clear spots beyond them."""
+    peaks, stray = np.empty((3, pattern.strong + 1)), 0.0
+    for row in range(pattern.strong + 1):
+        peaks[0, row], peaks[1, row], xx, _, yy = peak_of(values, pattern, row)
+        peaks[2, row] = 32 * (xx + yy)
     for n in range(cells.shape[1]):
-        x, y, xx, _, yy = peaks[int(cells[NEAREST, n])]
-        away = (cells[CELL_X, n] - x) ** 2 + (cells[CELL_Y, n] - y) ** 2
-        outside = (cells[CELL_X, n] - peaks[0][0]) ** 2 + (cells[CELL_Y, n] - peaks[0][1]) ** 2
-        if min(away, outside) > 32 * (xx + yy) and fit.residuals[n] > 6 * math.sqrt(
-            fit.variances[n]
-        ):
-            stray += fit.residuals[n] * cells[AREA, n]
-    return seen, missing, stray > 1.5 * expected[1]
+        is_stray = cell_rows[RESIDUAL, n] > 6 * math.sqrt(cell_rows[VARIANCE, n])
+        for row in (0, int(cells[NEAREST, n])):
+            x, y = cells[CELL_X, n] - peaks[0, row], cells[CELL_Y, n] - peaks[1, row]
+            is_stray &= x * x + y * y > peaks[2, row]
+        stray += is_stray * cell_rows[RESIDUAL, n] * cells[AREA, n]
+    return peaks, stray
 
 
 def is_saturated(
@@ -133,18 +119,13 @@ def is_saturated(
 ) -> bool:
     """Whether a strong peak reaches the camera's limit. The direct beam and hot pixels may."""
     limit = (camera.saturation_counts - 0.5 - camera.offset_counts) / camera.gain_counts
-    return bool(electrons.max() >= limit and _reaches(electrons, limit, fit, counts, pattern))
-
-
-@kernel
-def _reaches(electrons: Array, limit: float, fit: Fit, counts: Counts, pattern: Pattern) -> bool:
-    for row in range(1, pattern.strong + 1):
-        x, y, xx, _, yy = peak_of(fit.values, pattern, row)
-        column, line = on_camera(counts, x, y)
-        reach = math.sqrt(xx + yy) + 2
-        down = slice(max(int(line - reach), 0), max(int(line + reach), 0))
-        if (
-            electrons[down, max(int(column - reach), 0) : max(int(column + reach), 0)] >= limit
-        ).any():
-            return True
-    return False
+    if electrons.max() < limit:
+        return False
+    rows, columns = np.nonzero(electrons >= limit)
+    points = (columns - counts.axis_x + 1j * (rows - counts.axis_y)) / complex(
+        counts.cos, counts.sin
+    )
+    peaks = (peak_of(fit.values, pattern, row) for row in range(1, pattern.strong + 1))
+    return any(
+        np.abs(points - complex(x, y)).min() < math.sqrt(xx + yy) + 2 for x, y, xx, _, yy in peaks
+    )

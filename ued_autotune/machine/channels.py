@@ -2,7 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from epics import ca, dbr
@@ -17,7 +19,8 @@ _LARGEST_ARRAY_BYTES = 8 * 4096**2 + 1024
 class Channels:
     def __init__(self, names: Iterable[str]) -> None:
         _start_libca()
-        self._ids = {name: ca.create_channel(name, connect=False, auto_cb=True) for name in names}
+        with _quiet_about_the_repeater():
+            self._ids = {name: ca.create_channel(name, connect=False) for name in names}
         deadline = time.monotonic() + TIMEOUT_S
         while (missing := self._disconnected()) and time.monotonic() < deadline:
             ca.poll(2e-3)
@@ -88,13 +91,33 @@ def _answered(name: str, answer: Any) -> Any:
 def _unreachable(names: list[str]) -> str:
     place = os.environ.get("EPICS_CA_ADDR_LIST") or "the local network"
     port = os.environ.get("EPICS_CA_SERVER_PORT", "5064")
-    return f"no IOC answers for {names[0]} or any other PV (searched {place}, port {port}); is it running, with this prefix?"
+    return (
+        f"no IOC answers for {names[0]} or any other PV (searched {place}, port {port});"
+        " is it running, with this prefix?"
+    )
 
 
 def _start_libca() -> None:
     if ca.libca is None:
         os.environ.setdefault("EPICS_CA_MAX_ARRAY_BYTES", str(_LARGEST_ARRAY_BYTES))
-        ca.initialize_libca()
-        # Its notes on repeaters and lost circuits would only bury the one message that matters.
-        ca.disable_ca_messages()
+        libca = ca.initialize_libca()
+        # Its notes on lost circuits would only bury the one message that matters.
+        with suppress(AttributeError):  # not every platform's libca passes this function on
+            libca.eltc(0)
     ca.use_initial_context()
+
+
+@contextmanager
+def _quiet_about_the_repeater() -> Iterator[None]:
+    """With its first channel, libca forks to start caRepeater, and complains if there is none.
+
+    It works just as well without. The child keeps the standard error that it was forked with.
+    """
+    kept = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nothing:
+            os.dup2(nothing.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)

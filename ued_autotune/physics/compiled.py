@@ -14,7 +14,15 @@ _FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk."""
     return cast(
-        Function, numba.njit(function, cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+        Function,
+        numba.njit(
+            function,
+            cache=True,
+            nogil=True,
+            no_cfunc_wrapper=True,
+            fastmath=_FAST,
+            error_model="numpy",
+        ),
     )
 
 

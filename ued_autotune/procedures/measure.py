@@ -27,7 +27,8 @@ def take_shots(
     Empty shots are passed over, for up to `patience_s` in a row.
     """
     charge_pc = diagnoser.site.controls(hardware.setpoints())[CHARGE]
-    clock, shots, is_paused = hardware.clock, [], False
+    shots: list[Beam] = []
+    clock, is_paused = hardware.clock, False
     checked_s = seen_s = clock.now_s()
     with closing(hardware.frames()) as frames:
         for frame in frames:

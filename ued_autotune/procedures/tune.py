@@ -130,7 +130,8 @@ class Tuning:
         except MachineError as failure:
             self.run.outcome, self.run.knobs = "best_effort", guard.last_known()
             why = cause if failure is error else f"{cause}; the restore failed too ({failure})"
-            self.run.reason = f"{why}; nothing more was written. To go back: ued-autotune restore {self.run.folder}"
+            way_back = f"ued-autotune restore {self.run.folder}"
+            self.run.reason = f"{why}; nothing more was written. To go back: {way_back}"
         self._tell(self.run.reason)
 
     def _archive(self, folder: Path, report: bool) -> None:

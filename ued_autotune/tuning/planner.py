@@ -86,7 +86,7 @@ class Planner:
 
     def scan(self, wants: Sequence[Want], centre: Array) -> Scan | None:
         """Along the knob whose best value the members disagree on most, a point on each side."""
-        scans = [self._scan_of(knob, wants, centre) for knob in self._free]
+        scans = [self._scan_of(knob, wants, centre) for knob in self._free.tolist()]
         return max(
             (scan for scan in scans if len(scan.points)), key=lambda scan: scan.regret, default=None
         )
@@ -105,4 +105,4 @@ class Planner:
         # Knobs act alike on the focus; the one that does so in the least travel disturbs least else.
         travel = max(abs(point[knob] - centre[knob]) for point in points) / self._span[knob]
         points = [point for point in points if point[knob] != centre[knob]]
-        return Scan(int(knob), np.array(points), regret * (1 - 3 * travel))
+        return Scan(knob, np.array(points), regret * (1 - 3 * travel))

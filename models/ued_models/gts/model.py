@@ -35,7 +35,9 @@ class GtsModel:
         self._networks.double()  # fits differentiate it numerically
 
     def _check_fit(self) -> None:
-        advice = "train one with `ued-autotune train gts --site …`, and name its folder as the site's `models`"
+        advice = (
+            "make one with `ued-autotune train gts`, and name its folder as the site's `models`"
+        )
         if self.card["data"]["beamline"] != self.site.beamline.fingerprint():
             raise InputError(f"the GTS model was trained for another beamline; {advice}")
         controls = self.site.controls(

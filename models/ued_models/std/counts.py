@@ -31,7 +31,12 @@ class Counter:
     def __init__(self, camera: Camera) -> None:
         self._camera, self.usable = camera, open_pixels(camera, _MASK_MARGIN_PX)
         angle = math.radians(camera.rotation_deg)
-        self._geometry = (*map(float, camera.axis_px), math.cos(angle), math.sin(angle))
+        self._geometry = (
+            float(camera.axis_px[0]),
+            float(camera.axis_px[1]),
+            math.cos(angle),
+            math.sin(angle),
+        )
         self._read_variance = (camera.read_noise_counts**2 + 1 / 12) / camera.gain_counts**2
         self._area = _summed(np.ones(camera.shape, np.float32), self.usable)
 

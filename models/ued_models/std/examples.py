@@ -12,6 +12,7 @@ from ued_models.std import shape, views
 from ued_models.std.cells import make_cells
 from ued_models.std.conversion import estimates_of
 from ued_models.std.counts import Counter, Counts
+from ued_models.std.frame_model import VAR_X, VAR_Y
 from ued_models.std.likelihood import fit_gaussian
 from ued_models.std.pattern import Pattern, Start, expected_pattern
 from ued_models.std.recipe import StdRecipe
@@ -73,7 +74,7 @@ def _example(
     width, cell = math.sqrt(widths.prod()), views.crop_cell(pattern)
 
     miss = rng.normal(0, 0.3 * cell + 0.1 * width, 2)
-    rough = Start(*(centre - miss), scale)
+    rough = Start(centre[0] - miss[0], centre[1] - miss[1], scale)
     rows = views.brightest_peaks(counts, pattern, rough)
     if len(rows) < 3:
         return {}
@@ -86,9 +87,11 @@ def _example(
     smear = math.sqrt(truth[shape.SCALE_VAR]) * radius
 
     cells = make_cells(counts, pattern, close)
-    described = shape.describe_shape(
-        fit_gaussian(cells, counts, pattern, close), cells, counts, pattern
-    )
+    fit = fit_gaussian(cells, counts, pattern, close)
+    is_narrow = fit.values[VAR_X : VAR_Y + 1].max() < (0.3 * scale * pattern.spacing) ** 2
+    if not (fit.is_settled and is_narrow and fit.signal > 6 * fit.signal_error):
+        return {}  # such a frame is refused before the shape network sees it
+    described = shape.describe_shape(fit, cells, counts, pattern)
     return described._asdict() | {
         "changes": truth - described.estimates,
         "crop": crop,

@@ -21,15 +21,23 @@ class ShapeNetwork(nn.Module):
         self.layers = perceptron(shape.PROFILE_INPUTS, 192, 192, 192, sum(self._sizes))
 
     def forward(
-        self, estimates: Tensor, errors: Tensor, profile: Tensor, harmonics: Tensor
+        self,
+        estimates: Tensor,
+        errors: Tensor,
+        profile: Tensor,
+        harmonics: Tensor,
+        crowding: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Changes to the estimates, their errors, and the logit that the beam is not Gaussian."""
         logit, round_terms, log_errors, weights = self.layers(profile).split(self._sizes, dim=1)
         weights = weights.unflatten(1, (shape.HARMONICS - 1, -1))
         # x and y share their weights and their errors.
         linear = (torch.cat([weights[:, :1], weights], dim=1) * harmonics).sum(dim=2) * 0.1
+        # Crowded peaks lean on each other, which moves them and smears them outward.
+        lean = errors[:, 2:3] + 0.1 * crowding
+        smear = errors[:, 4:5] + 0.05 * crowding + estimates[:, 4:5].abs()
         factors = torch.cat(
-            [errors[:, 2:3], estimates[:, 3:5], errors.new_full((len(errors), 2), 0.1)], dim=1
+            [lean, estimates[:, 3:4], smear, torch.full_like(errors[:, 5:], 0.2)], dim=1
         )
         changes = nn.functional.pad(linear * errors[:, :5], (0, 2))
         changes = changes + nn.functional.pad(round_terms * factors, (2, 0))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ued_autotune.core.beam import OK
+from ued_autotune.core.beam import OK, TrackedBeam
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array
@@ -18,6 +18,7 @@ from ued_models.dataset import latin_hypercube, part_rows
 from ued_models.gts.recipe import SettingSampler
 
 _FRAMES_PER_RUN = 10
+_OWN_WIDTH_SHARE = 0.4  # of tracked beams: not stretched to another divergence and spread
 _LUMPY_SHARE = 0.15  # of tracked beams: drawn from their macro-particles alone
 
 
@@ -38,9 +39,13 @@ class BeamRanges:
 
         stretch = math.sqrt(self.largest_aspect ** (2 * point[3] - 1))
         widths = spaced(self.divergence_urad, point[2]) * np.array([stretch, 1 / stretch])
+        x, y = self.pointing_urad * (2 * point[:2] - 1)
+        across, up = widths.clip(*self.divergence_urad)
         return GaussianBeam(
-            *(self.pointing_urad * (2 * point[:2] - 1)),
-            *widths.clip(*self.divergence_urad),
+            x,
+            y,
+            across,
+            up,
             self.energy_mev[0] + (self.energy_mev[1] - self.energy_mev[0]) * point[4],
             spaced(self.energy_spread_rel, point[5]),
             spaced(self.charge_pc, point[6]),
@@ -90,18 +95,27 @@ class StdRecipe:
         shapes = _tracked_shapes(self.site, self.ranges, rng)
         for point in latin_hypercube(part_rows(self, part), self.rows, 7, self.seed):
             label = self.ranges.beam(point)
-            beam = _with_moments(next(shapes), label) if self.is_tracked(part) else label
-            yield label, renderer.frame(beam, rng)
+            if not self.is_tracked(part):
+                yield label, renderer.frame(label, rng)
+                continue
+            rays, tracked = next(shapes)
+            low, high = self.ranges.divergence_urad
+            if low <= tracked.divergence_urad <= high and rng.random() < _OWN_WIDTH_SHARE:
+                own = ("divergence_x_urad", "divergence_y_urad", "energy_spread_rel")
+                label = dataclasses.replace(label, **{name: getattr(tracked, name) for name in own})
+            yield label, renderer.frame(_with_moments(rays, label), rng)
 
 
-def _tracked_shapes(site: Site, ranges: BeamRanges, rng: np.random.Generator) -> Iterator[Rays]:
+def _tracked_shapes(
+    site: Site, ranges: BeamRanges, rng: np.random.Generator
+) -> Iterator[tuple[Rays, TrackedBeam]]:
     sampler, tracker = SettingSampler(site), Tracker(site.beamline)
     for _ in range(1000):
         bunch = tracker.track(sampler.controls(rng.random(sampler.dimensions)))
-        if bunch.beam().divergence_urad < 2 * ranges.divergence_urad[1]:
+        if (beam := bunch.beam()).divergence_urad < 2 * ranges.divergence_urad[1]:
             is_lumpy = rng.random() < _LUMPY_SHARE
             rays = Rays.of(dataclasses.replace(bunch, is_round=False) if is_lumpy else bunch)
-            yield from [rays] * _FRAMES_PER_RUN
+            yield from [(rays, beam)] * _FRAMES_PER_RUN
     raise InputError("the beamline gives no beams narrow enough to train on")
 
 

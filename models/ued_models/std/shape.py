@@ -7,17 +7,20 @@ import numpy as np
 
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import kernel
-from ued_models.std import likelihood as at
-from ued_models.std.cells import AREA, CELL_X, CELL_Y, NEAREST, SIDE
+from ued_models.std import frame_model as at
+from ued_models.std.cells import AREA, CELL_X, CELL_Y, DIRECT_ZONE, NEAREST, SIDE
 from ued_models.std.counts import Counts
-from ued_models.std.likelihood import Fit, peak_of
+from ued_models.std.frame_model import peak_of, strong_intensities
+from ued_models.std.likelihood import RESIDUAL, VARIANCE, WINGS, Fit
 from ued_models.std.pattern import Pattern
 
-# The estimates. SIZE and ELLIPTICITY are the mean and half the difference of ln(variance) in x and y.
+# The estimates. SIZE and ELLIPTICITY are the mean and half the difference of the logarithms of
+# the peaks' variance in x and in y.
 X, Y, LOG_SCALE, ELLIPTICITY, SCALE_VAR, SIZE, LOG_SIGNAL = range(7)
-ESTIMATES, HARMONICS, RINGS = 7, 5, 18
-PROFILE_INPUTS = 2 * RINGS + 13
+ESTIMATES, HARMONICS, RINGS, _WING_RINGS = 7, 5, 18, 8
+PROFILE_INPUTS = 2 * RINGS + 2 * _WING_RINGS + 14
 _RINGS_PER_ASINH = (RINGS - 1) / math.asinh(8.0)  # the last ring is 16 widths out
+_LEVERS = 1 + (2 * np.sinh(np.arange(RINGS) / _RINGS_PER_ASINH)) ** 2  # on the rms width
 
 
 class Shape(NamedTuple):
@@ -25,118 +28,120 @@ class Shape(NamedTuple):
     errors: Array
     profile: Array  # the round part of the residuals, and the circumstances of the fit
     harmonics: Array  # for each of the first five estimates, the residuals that would move it
+    crowding: Array  # the peaks' variance over their squared spacing
 
 
-@kernel
 def describe_shape(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> Shape:
-    sums = _ring_sums(fit, cells, pattern)
-    residual, variance, area = sums[:, 0], sums[:, 1] + 1e-9, sums[:, 2]
-    scores = residual / np.sqrt(variance)
-    harmonics = np.empty((HARMONICS, 2 * RINGS), np.float32)
-    harmonics[:, :RINGS] = scores[1:-1]
+    values = fit.values
+    residual, variance, area = _ring_sums(values, fit.cell_rows, cells, pattern).transpose(1, 2, 0)
+    scores = residual / np.sqrt(variance + 1e-9)
     # A ring that the mask cuts lets the round residuals pass for others.
-    harmonics[:, RINGS:] = area[1:-1] / (area[0] + 1e-9) * scores[0]
+    harmonics = np.hstack([scores[1:-1], area[1:-1] * (scores[0] / (area[0] + 1e-9))])
 
-    values, errors = fit.values, fit.errors
-    variance_px = math.sqrt(values[at.VAR_X] * values[at.VAR_Y])
-    estimates, estimate_errors = _estimates(fit, pattern)
-    peak = max(fit.signal * pattern.intensities[1], 1.0)
-    height, spacing = peak / (2 * math.pi * variance_px), pattern.spacing * values[at.SCALE]
-    radii = 2 * np.sinh(np.arange(RINGS) / _RINGS_PER_ASINH)
-    halo = spacing**4 / variance_px / (fit.signal * pattern.intensities[0] + 1)
-    floor = max(values[at.BACKGROUND] + 0.6 * values[at.BACKGROUND + 1], 0.0) + counts.read_variance
+    signal = max(fit.signal, 1.0)
+    expected = signal * strong_intensities(values, pattern)
+    estimates, errors = _estimates(values, fit.errors, expected, pattern)
+    estimates[LOG_SIGNAL], errors[LOG_SIGNAL] = math.log(signal), fit.signal_error / signal
+    variance_px, spacing = math.exp(estimates[SIZE]), pattern.spacing * values[at.SCALE]
+    background = max(values[at.BACKGROUND] + 0.6 * values[at.BACKGROUND + 1], 0.0)
+    height = expected[1] / (2 * math.pi * variance_px)
     circumstances = (
-        math.log(estimate_errors[SIZE] / 0.02) / 2,
+        math.log(errors[SIZE] / 0.02) / 2,
         math.log(variance_px / 20) / 2,
         math.log(spacing**2 / variance_px / 500) / 2,
-        math.log(floor / height + 1e-6) / 3,
+        math.log((background + counts.read_variance) / height + 1e-6) / 3,
+        math.asinh(background * spacing**2 / expected[1]),
         2 * pattern.blur_variance / variance_px,
         2 * cells[SIDE].min() / math.sqrt(variance_px),
         4 * abs(estimates[ELLIPTICITY]),
         math.asinh(5 * values[at.SCALE_VAR] * spacing**2 / variance_px),
         4 * math.hypot(values[at.CENTRE_X], values[at.CENTRE_Y]) / spacing,
-        math.asinh(values[at.HALO] * halo) / 2,
-        math.asinh(values[at.HALO + 1] * halo) / 2,
-        math.log((scores[-1] ** 2).mean() + 0.3),
-        math.log((scores[0] ** 2).mean() + 0.3) / 2,
+        math.asinh(2 * (values[at.DIRECT] / expected[0] - 1)),
+        math.asinh(4 * (values[at.DIRECT + 1 : -1].sum() / expected[1:].sum() - 1)),
+        math.log(scores[-1] @ scores[-1] / RINGS + 0.3),
+        math.log(scores[0] @ scores[0] / RINGS + 0.3) / 2,
     )
-    profile = np.empty(PROFILE_INPUTS, np.float32)
-    profile[:RINGS] = np.arcsinh(scores[0] / 2)
-    profile[RINGS : 2 * RINGS] = np.arcsinh(2 * residual[0] * (1 + radii**2) / peak)
-    profile[2 * RINGS :] = circumstances
-    return Shape(estimates, estimate_errors, profile, harmonics)
+    wings = _wing_means(values, fit.cell_rows, cells, pattern).ravel()
+    wings *= spacing**4 / variance_px / expected[0]
+    raw = np.concatenate([scores[0] / 2, residual[0] * _LEVERS * (2 / expected[1]), wings])
+    profile = np.concatenate([np.arcsinh(raw), circumstances])
+    return Shape(estimates, errors, profile, harmonics, np.array([variance_px / spacing**2]))
 
 
 @kernel
-def _estimates(fit: Fit, pattern: Pattern) -> tuple[Array, Array]:
-    values, errors = fit.values, fit.errors
-    var_x, var_y, log_scale = (
-        values[at.VAR_X],
-        values[at.VAR_Y],
-        math.log(max(values[at.SCALE], 1e-3)),
-    )
-    weights = _peak_weights(fit, pattern)
-    linear, quadratic = (weights * pattern.scale_terms[1 : pattern.strong + 1].T).sum(axis=1)
-    # Uneven peaks tell the beam's tilt on the crystal, which slopes all of them the same way.
-    curvature = (weights * pattern.curvatures[1 : pattern.strong + 1]).sum()
-    pull = curvature * (values[:2] + _sample_tilt(fit, pattern))
-    log_x, log_y = errors[at.VAR_X] / var_x, errors[at.VAR_Y] / var_y
-    signal = max(fit.signal, 1.0)
-    estimates = (
-        values[at.CENTRE_X] - pull[0] * (var_x - pattern.blur_variance),
-        values[at.CENTRE_Y] - pull[1] * (var_y - pattern.blur_variance),
-        log_scale - (linear + 2 * quadratic * log_scale) * values[at.SCALE_VAR],
-        math.log(var_x / var_y) / 2,
-        values[at.SCALE_VAR],
-        math.log(var_x * var_y) / 2,
-        math.log(signal),
-    )
-    estimate_errors = (
-        errors[at.CENTRE_X],
-        errors[at.CENTRE_Y],
-        errors[at.SCALE] / values[at.SCALE],
-        math.hypot(log_x, log_y) / 2,
-        errors[at.SCALE_VAR],
-        math.hypot(log_x, log_y) / 2,
-        fit.signal_error / signal,
-    )
-    return np.array(estimates), np.array(estimate_errors)
-
-
-@kernel
-def _peak_weights(fit: Fit, pattern: Pattern) -> Array:
-    """Each strong peak's share of the information."""
-    rows = slice(at.DIRECT + 1, at.DIRECT + 1 + pattern.strong)
-    weights = (fit.values[rows] / fit.errors[rows]) ** 2 + 1e-9
-    return weights / weights.sum()
-
-
-@kernel
-def _sample_tilt(fit: Fit, pattern: Pattern) -> Array:
-    """In pixels, by regression of the strong peaks' brightness on their slopes."""
-    rows = slice(at.DIRECT + 1, at.DIRECT + 1 + pattern.strong)
-    expected = max(fit.signal, 1.0) * at.strong_intensities(fit.values, pattern)[1:]
-    excess = np.log(np.maximum(fit.values[rows] / expected, 0.1))
-    weights = 1 / ((fit.errors[rows] / expected) ** 2 + 1e-4)
-    excess -= (weights * excess).sum() / weights.sum()
-    slopes, tilt = pattern.slopes[1 : pattern.strong + 1], np.empty(2)
-    for axis in range(2):
-        along = weights * slopes[:, axis]
-        tilt[axis] = (along * excess).sum() / (
-            (along * slopes[:, axis]).sum() + pattern.spacing**-2
+def _estimates(
+    values: Array, errors: Array, expected: Array, pattern: Pattern
+) -> tuple[Array, Array]:
+    """All but the signal, less the pulls that come from how intensities vary across the beam."""
+    log_scale = math.log(max(values[at.SCALE], 1e-3))
+    total = by_scale = curvature = 0.0
+    for row in range(1, pattern.strong + 1):
+        weight = (values[at.DIRECT + row] / errors[at.DIRECT + row]) ** 2 + 1e-9
+        total += weight
+        by_scale += weight * (
+            pattern.scale_terms[row, 0] + 2 * pattern.scale_terms[row, 1] * log_scale
         )
-    return tilt
+        curvature += weight * pattern.curvatures[row]
+    estimates, doubts = np.zeros(ESTIMATES), np.zeros(ESTIMATES)
+    for axis in range(2):
+        tilt = _sample_tilt(values, errors, expected, pattern.slopes[:, axis], pattern.spacing)
+        own_variance = values[at.VAR_X + axis] - pattern.blur_variance
+        estimates[axis] = values[axis] - curvature / total * (values[axis] + tilt) * own_variance
+        doubts[axis] = errors[axis]
+    var_x, var_y = values[at.VAR_X], values[at.VAR_Y]
+    estimates[LOG_SCALE] = log_scale - by_scale / total * values[at.SCALE_VAR]
+    estimates[SIZE] = math.log(var_x * var_y) / 2
+    estimates[ELLIPTICITY] = math.log(var_x / var_y) / 2
+    estimates[SCALE_VAR], doubts[SCALE_VAR] = values[at.SCALE_VAR], errors[at.SCALE_VAR]
+    doubts[LOG_SCALE] = errors[at.SCALE] / values[at.SCALE]
+    doubts[SIZE] = math.hypot(errors[at.VAR_X] / var_x, errors[at.VAR_Y] / var_y) / 2
+    doubts[ELLIPTICITY] = doubts[SIZE]
+    return estimates, doubts
 
 
 @kernel
-def _ring_sums(fit: Fit, cells: Array, pattern: Pattern) -> Array:
-    """Harmonic × (residual, variance, area) × ring, over all strong peaks.
+def _sample_tilt(
+    values: Array, errors: Array, expected: Array, slopes: Array, spacing: float
+) -> float:
+    """Along one axis, in pixels: the regression of the peaks' brightness on their slopes."""
+    total = mean = along = both = 0.0
+    square = spacing**-2
+    for row in range(1, len(expected)):
+        excess = math.log(max(values[at.DIRECT + row] / expected[row], 0.1))
+        weight = 1 / ((errors[at.DIRECT + row] / expected[row]) ** 2 + 1e-4)
+        total, mean, along = total + weight, mean + weight * excess, along + weight * slopes[row]
+        both += weight * slopes[row] * excess
+        square += weight * slopes[row] ** 2
+    return (both - along * mean / total) / square
+
+
+@kernel
+def _wing_means(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) -> Array:
+    """The light and the residual in rings about the direct beam, whose halo is every peak's."""
+    sums = np.zeros((3, _WING_RINGS))
+    spacing = pattern.spacing * values[at.SCALE]
+    for n in range(cells.shape[1]):
+        x, y = cells[CELL_X, n] - values[at.CENTRE_X], cells[CELL_Y, n] - values[at.CENTRE_Y]
+        ring = _WING_RINGS * 1.4 * (1 - DIRECT_ZONE * spacing / math.sqrt(x * x + y * y))
+        if 0 <= ring < _WING_RINGS:
+            sums[0, int(ring)] += cells[AREA, n] * (cell_rows[RESIDUAL, n] + cell_rows[WINGS, n])
+            sums[1, int(ring)] += cells[AREA, n] * cell_rows[RESIDUAL, n]
+            sums[2, int(ring)] += cells[AREA, n]
+    for index in range(_WING_RINGS):
+        sums[0, index] /= sums[2, index] + 1e-9
+        sums[1, index] /= sums[2, index] + 1e-9
+    return sums[:2]
+
+
+@kernel
+def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) -> Array:
+    """Ring × (residual, variance, area) × harmonic, over all strong peaks.
 
     The harmonics are: round; x; y; outward; x² − y²; outward² − sideways²; and a threefold one,
     which no beam has, to gauge how lumpy the peaks are.
     """
     sums = np.zeros((RINGS + 1, 3, HARMONICS + 2))
-    peaks = [peak_of(fit.values, pattern, row) for row in range(pattern.strong + 1)]
+    peaks = [peak_of(values, pattern, row) for row in range(pattern.strong + 1)]
     for n in range(cells.shape[1]):
         row, area = int(cells[NEAREST, n]), cells[AREA, n]
         x0, y0, xx, xy, yy = peaks[row]
@@ -156,7 +161,7 @@ def _ring_sums(fit: Fit, cells: Array, pattern: Pattern) -> Array:
         inner = int(ring)
         for index, part in ((inner, area * (inner + 1 - ring)), (inner + 1, area * (ring - inner))):
             for k, term in enumerate(terms):
-                sums[index, 0, k] += term * part * fit.residuals[n]
-                sums[index, 1, k] += (term * part) ** 2 * fit.variances[n]
+                sums[index, 0, k] += term * part * cell_rows[RESIDUAL, n]
+                sums[index, 1, k] += (term * part) ** 2 * cell_rows[VARIANCE, n]
                 sums[index, 2, k] += term * part
-    return sums[:RINGS].T.copy()
+    return sums[:RINGS]

@@ -16,6 +16,7 @@ from ued_models.layers import one_thread
 from ued_models.std.examples import make_examples
 from ued_models.std.networks import StdNetworks
 from ued_models.std.recipe import BeamRanges, StdRecipe
+from ued_models.std.shape import Shape
 from ued_models.store import save_model
 from ued_models.training import fit, split_rows
 
@@ -61,7 +62,7 @@ def train_std(
         )
 
     def shape_loss(rows: Tensor) -> Tensor:
-        inputs = (data[name][rows] for name in ("estimates", "errors", "profile", "harmonics"))
+        inputs = (data[name][rows] for name in Shape._fields)
         changes, errors, logit = model.shape(*inputs)
         squares = ((changes - data["changes"][rows]) / errors).square()
         surprise = (_TAIL_DEGREES + 1) / 2 * torch.log1p(squares / _TAIL_DEGREES) + (

@@ -1,6 +1,7 @@
 """From expected electrons to counts: the mask, shot noise and the camera's own flaws."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -60,7 +61,7 @@ class Detector:
 
 @kernel
 def _noisy_counts(
-    means: Array, bits: Array, normals: Array, gain: float, gain_noise: float, read_noise: float
+    means: Array, bits: Array, normals: Array, gain: Any, gain_noise: Any, read_noise: Any
 ) -> Array:
     """Poisson draws without branches, so that they vectorise.
 

@@ -120,11 +120,12 @@ def blur_taps(variance: float) -> Array:
     if variance < 1 / 3:
         return np.array([variance / 2, 1 - variance, variance / 2], np.float32)
     reach = math.ceil(4.5 * math.sqrt(variance))
-    offsets, width = np.arange(-reach, reach + 1), variance
+    offsets = np.arange(-reach, reach + 1)
+    width = variance
     for _ in range(20):
         taps = np.exp(-(offsets**2) / (2 * width))
         taps /= taps.sum()
-        width *= variance / (taps @ offsets**2)
+        width *= variance / float(taps @ offsets**2)
     return taps.astype(np.float32)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Bunch:
         return (np.sqrt(1 + self.ux**2 + self.uy**2 + self.uz**2) - 1) * ELECTRON_EV * 1e-6
 
     def select(self, rows: Array) -> "Bunch":
-        arrays = {
+        arrays: dict[str, Any] = {
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, **{name: value[rows] for name, value in arrays.items()})
@@ -62,7 +63,7 @@ class Bunch:
         copies = self.select(np.tile(np.arange(len(self)), points))
         place = turned(self.x_m + 1j * self.y_m)
         momentum = turned((self.ux + 1j * self.uy) / self.uz) * copies.uz
-        transverse = {
+        transverse: dict[str, Any] = {
             "x_m": place.real,
             "y_m": place.imag,
             "ux": momentum.real,

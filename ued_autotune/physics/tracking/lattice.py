@@ -35,8 +35,9 @@ class Lattice(NamedTuple):
 
 def build_lattice(beamline: Beamline) -> Lattice:
     z_m = NODE_M * np.arange(math.ceil(beamline.sample_z_m / NODE_M) + 2)
+    gun = gun_table(beamline.gun, z_m) / ELECTRON_EV
     magnets = [solenoid_table(each, z_m) * _PER_TESLA for each in beamline.solenoids]
-    tables = np.array([gun_table(beamline.gun, z_m) / ELECTRON_EV, *magnets])
+    tables = np.array([gun, *magnets])
     reach_m = np.array([_reach_m(table[:, 0], z_m) for table in tables])
     axes = [[0.0] * 4]
     for each in beamline.solenoids:

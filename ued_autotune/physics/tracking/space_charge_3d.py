@@ -101,9 +101,10 @@ def _coulomb_primitive(x: float, y: float, z: float) -> float:
     sign = math.copysign(1.0, x * y * z)
     x, y, z = abs(x), abs(y), abs(z) + 1e-30
     r = math.sqrt(x * x + y * y + z * z)
-    logs = y * z * math.log((x + r) / math.sqrt(y * y + z * z))
-    logs += x * z * math.log((y + r) / math.sqrt(x * x + z * z))
-    logs += x * y * math.log((z + r) / math.sqrt(x * x + y * y))
+    # asinh keeps its precision for the flat cells of a bunch that is still at the cathode.
+    logs = y * z * math.asinh(x / math.sqrt(y * y + z * z))
+    logs += x * z * math.asinh(y / math.sqrt(x * x + z * z))
+    logs += x * y * math.asinh(z / math.sqrt(x * x + y * y))
     angles = x * x * math.atan(y * z / (x * r)) + y * y * math.atan(x * z / (y * r))
     return sign * (logs - 0.5 * (angles + z * z * math.atan(x * y / (z * r))))
 

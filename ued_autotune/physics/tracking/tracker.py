@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -113,7 +113,7 @@ class Tracker:
             )
             if not weight:
                 arrived = _at_sample(state[:, :count], clock[0], self.beamline.sample_z_m)
-                return Bunch(*arrived, start.launched_pc, is_round)
+                return replace(arrived, launched_pc=start.launched_pc, is_round=is_round)
             if source_m and born > 2:
                 self._space_charge(state, born, charge, source_m * weight, force)
 
@@ -124,14 +124,14 @@ def _as_state(bunch: Bunch) -> Array:
     return np.ascontiguousarray(state[:, np.argsort(state[BIRTH], kind="stable")])
 
 
-def _at_sample(state: Array, now_m: float, sample_z_m: float) -> tuple[Any, ...]:
+def _at_sample(state: Array, now_m: float, sample_z_m: float) -> Bunch:
     """Carry the last snapshot along straight lines to the sample plane."""
     near = np.abs(state[Z] - sample_z_m) < 0.05 * sample_z_m
     x, y, z, ux, uy, uz, _, share, label = state[:, near & (state[UZ] > 0)]
     reach = (sample_z_m - z) / uz
     time_s = (now_m + reach * np.sqrt(1 + ux**2 + uy**2 + uz**2)) / LIGHT_M_PER_S
     place = x + reach * ux, y + reach * uy, np.full(len(x), sample_z_m)
-    return (*place, ux, uy, uz, time_s, share, label.astype(int))
+    return Bunch(*place, ux, uy, uz, time_s, share, label.astype(int), 0.0)
 
 
 @kernel

@@ -1,0 +1,141 @@
+"""The light that a Gaussian beam puts in each cell, and how it changes with each parameter."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ued_autotune.core.units import Array
+from ued_autotune.physics.compiled import inlined, kernel
+from ued_models.std.cells import CELL_X, CELL_Y, DIRECT_ZONE, SIDE
+from ued_models.std.pattern import Pattern, Start
+
+# The parameters. Variances are the peaks', blur included. The background's terms follow, then
+# the electrons in the direct beam, in each strong peak, and in the weak peaks together.
+CENTRE_X, CENTRE_Y, SCALE, VAR_X, VAR_Y, COV_XY, SCALE_VAR = range(7)
+BACKGROUND, HALO, DIRECT = 7, 14, 16
+_PEAK_REACH_SQUARED = 36.0
+
+
+@kernel
+def fill_background(terms: Array, cells: Array, pattern: Pattern, start: Start) -> None:
+    """A level; a lopsided Gaussian about the direct beam; and two falls for that beam's halo."""
+    zone = DIRECT_ZONE * pattern.spacing * start.scale
+    for n in range(cells.shape[1]):
+        x, y = cells[CELL_X, n] - start.x, cells[CELL_Y, n] - start.y
+        near = (zone * zone / (x * x + y * y)) ** 2
+        x, y = x / pattern.background_width, y / pattern.background_width
+        bell = _bell(min(x * x + y * y, _PEAK_REACH_SQUARED))
+        terms[0, n], terms[1, n], terms[2, n], terms[3, n] = 1.0, bell, bell * x, bell * y
+        terms[4, n], terms[5, n], terms[6, n] = bell * x * x, bell * y * y, bell * x * y
+        terms[7, n], terms[8, n] = near, near**3
+
+
+@inlined
+def _bell(square: Any) -> Any:
+    """exp(−square / 2) for squares up to 40, to 1e-6 of the peak, in a form that vectorises."""
+    f = np.float32
+    t = f(square) * f(-1 / 32)
+    e = f(1 / 6) + t * (f(1 / 24) + t * (f(1 / 120) + t * f(1 / 720)))
+    e = f(1) + t * (f(1) + t * (f(1 / 2) + t * e))
+    e = (e * e) ** 2
+    return (e * e) ** 2
+
+
+@kernel
+def peak_of(values: Array, pattern: Pattern, row: int) -> tuple[float, float, float, float, float]:
+    """A peak's centre and covariance (xx, xy, yy)."""
+    x, y = values[SCALE] * pattern.offsets[row, 0], values[SCALE] * pattern.offsets[row, 1]
+    xx, xy, yy = values[VAR_X], values[COV_XY], values[VAR_Y]
+    # Intensity slopes across the beam's directions, which pulls a wide peak inward.
+    steeper = values[SCALE] ** pattern.slope_powers[row]
+    slope_x, slope_y = steeper * pattern.slopes[row, 0], steeper * pattern.slopes[row, 1]
+    column = values[CENTRE_X] + x + (xx - pattern.blur_variance) * slope_x + xy * slope_y
+    line = values[CENTRE_Y] + y + (yy - pattern.blur_variance) * slope_y + xy * slope_x
+    smear = max(values[SCALE_VAR], -0.5 * min(xx, yy) / (x * x + y * y + 1))
+    xx, xy, yy = xx + smear * x * x, xy + smear * x * y, yy + smear * y * y
+    limit = 0.95 * math.sqrt(xx * yy)
+    return column, line, xx, min(max(xy, -limit), limit), yy
+
+
+@kernel
+def strong_intensities(values: Array, pattern: Pattern) -> Array:
+    """Of the direct beam and the strong reflections, at the beam's energy and direction."""
+    x, y = values[CENTRE_X], values[CENTRE_Y]
+    log_scale = math.log(min(max(values[SCALE], 0.5), 2.0))
+    square = x * x + y * y + values[VAR_X] + values[VAR_Y]
+    intensities = np.empty(pattern.strong + 1)
+    for row in range(pattern.strong + 1):
+        slope = pattern.slopes[row, 0] * x + pattern.slopes[row, 1] * y
+        log = (pattern.scale_terms[row, 0] + pattern.scale_terms[row, 1] * log_scale) * log_scale
+        log += slope * math.exp(pattern.slope_powers[row] * log_scale)
+        log += pattern.curvatures[row] * square / 2
+        intensities[row] = pattern.intensities[row] * math.exp(min(max(log, -2.0), 2.0))
+    return intensities
+
+
+@kernel
+def fill_peaks(jacobian: Array, values: Array, cells: Array, pattern: Pattern) -> None:
+    """Every row of the Jacobian but the background's. The model is linear in those that follow."""
+    f, count = np.float32, cells.shape[1]
+    for k in range(len(jacobian)):
+        for n in range(0 if BACKGROUND <= k < DIRECT else count):
+            jacobian[k, n] = 0
+    work = np.empty((6, count), np.float32)
+    density, u, v, a, b, c = work[0], work[1], work[2], work[3], work[4], work[5]
+    for row in range(len(pattern.offsets)):
+        x0, y0, xx, xy, yy = peak_of(values, pattern, row)
+        if not _unit_peak(work, cells, f(x0), f(y0), f(xx), f(xy), f(yy)):
+            continue
+        if row > pattern.strong:
+            _add(jacobian[-1], f(pattern.intensities[row]), density)
+            continue
+        _add(jacobian[DIRECT + row], f(1), density)
+        if row == 0:
+            continue
+        electrons = f(values[DIRECT + row])
+        for n in range(count):
+            light = electrons * density[n]
+            a[n] = f(0.5) * light * (u[n] * u[n] - a[n])
+            c[n] = f(0.5) * light * (v[n] * v[n] - c[n])
+            b[n] = light * (u[n] * v[n] - b[n])
+        for n in range(count):
+            u[n] *= electrons * density[n]
+            v[n] *= electrons * density[n]
+        x, y, square = pattern.offsets[row, 0], pattern.offsets[row, 1], values[SCALE] ** 2
+        for k, term, factor in (
+            (CENTRE_X, u, 1.0), (CENTRE_Y, v, 1.0), (SCALE, u, x), (SCALE, v, y),
+            (VAR_X, a, 1.0), (VAR_Y, c, 1.0), (COV_XY, b, 1.0), (SCALE_VAR, a, square * x * x),
+            (SCALE_VAR, b, square * x * y), (SCALE_VAR, c, square * y * y),
+        ):  # fmt: skip
+            _add(jacobian[k], f(factor), term)
+
+
+@kernel
+def _unit_peak(work: Array, cells: Array, x0: Any, y0: Any, xx: Any, xy: Any, yy: Any) -> bool:
+    """Fill in a peak's density, C⁻¹r and C⁻¹, with C widened by each cell. False: it lights none."""
+    f, xs, ys, sides = np.float32, cells[CELL_X], cells[CELL_Y], cells[SIDE]
+    reach, near = f(_PEAK_REACH_SQUARED) * (max(xx, yy) + abs(xy)), np.int32(0)
+    for n in range(len(xs)):
+        near |= np.int32((xs[n] - x0) ** 2 + (ys[n] - y0) ** 2 < reach + sides[n] ** 2)
+    if not near:
+        return False
+    density, u, v, a, b, c = work[0], work[1], work[2], work[3], work[4], work[5]
+    for n in range(len(xs)):
+        wide_x, wide_y = xx + sides[n] ** 2 * f(1 / 12), yy + sides[n] ** 2 * f(1 / 12)
+        inverse = f(1) / (wide_x * wide_y - xy * xy)
+        a[n], b[n], c[n] = wide_y * inverse, -xy * inverse, wide_x * inverse
+        density[n] = np.sqrt(inverse) * f(0.5 / math.pi)
+    for n in range(len(xs)):
+        x, y = xs[n] - x0, ys[n] - y0
+        u[n], v[n] = a[n] * x + b[n] * y, b[n] * x + c[n] * y
+    for n in range(len(xs)):
+        square = min(u[n] * (xs[n] - x0) + v[n] * (ys[n] - y0), f(_PEAK_REACH_SQUARED))
+        density[n] *= _bell(square) * f(square < f(_PEAK_REACH_SQUARED))
+    return True
+
+
+@kernel
+def _add(into: Array, factor: Any, term: Array) -> None:
+    for n in range(len(into)):
+        into[n] += factor * term[n]

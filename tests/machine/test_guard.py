@@ -1,0 +1,122 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ioc_sim.in_process import InProcessHardware
+from ioc_sim.machine import SimulatedMachine
+from ued_autotune.archive.journal import Journal, read_journal
+from ued_autotune.core.errors import HandsOffError, MachineError, RefusedError
+from ued_autotune.core.site import revised
+from ued_autotune.machine.guard import Guard
+from ued_autotune.machine.lock import sole_writer
+
+
+@pytest.fixture(scope="module")
+def machine(site):
+    return SimulatedMachine(site)
+
+
+def guarded(hardware, site, folder):
+    guard = Guard(site, hardware)
+    guard.begin(Journal(folder / "journal"))
+    return guard
+
+
+@given(st.lists(st.floats(0, 1), min_size=14, max_size=14))
+def test_every_write_is_in_limits_small_and_journalled_first(
+    site, machine, tmp_path_factory, fractions
+):
+    start, target = (
+        {
+            name: float(np.interp(f, (0, 1), spec.limits))
+            for (name, spec), f in zip(site.knobs.items(), each, strict=True)
+        }
+        for each in (fractions[:7], fractions[7:])
+    )
+    folder = tmp_path_factory.mktemp("guard")
+
+    class Watched(InProcessHardware):
+        def write(self, knob, value):
+            assert site.knobs[knob].allows(value)
+            assert abs(value - self.set[knob]) <= site.knobs[knob].largest_step * (1 + 1e-9)
+            assert read_journal(folder / "journal")[-1]["knobs"][knob] == value
+            super().write(knob, value)
+
+    hardware = Watched(machine, start)
+    guard = guarded(hardware, site, folder)
+    guard.move(target)
+    assert hardware.readbacks() == target
+    guard.restore()
+    assert hardware.readbacks() == start
+
+
+@pytest.mark.parametrize(
+    "bad", [{"solenoid_rel": 0.22}, {"solenoid_rel": math.nan}, {"solenoid": 0.18}]
+)
+def test_one_bad_value_refuses_the_whole_move(site, machine, knobs, tmp_path, bad):
+    hardware = InProcessHardware(machine, knobs)
+    with pytest.raises(RefusedError, match="solenoid"):
+        guarded(hardware, site, tmp_path).move({"laser_x_um": 5} | bad)
+    assert not hardware.writes
+
+
+def test_it_will_not_start_in_observe_mode_or_without_a_permit_or_a_way_back(site, machine, knobs):
+    hardware = InProcessHardware(machine, knobs)
+    with pytest.raises(RefusedError, match="observe"):
+        Guard(revised(site, mode="observe"), hardware)
+    with pytest.raises(RefusedError, match="no journal"):
+        Guard(site, hardware).move({"laser_x_um": 5})
+    with pytest.raises(RefusedError, match="present gun_phase_deg = 70"):
+        Guard(site, InProcessHardware(machine, knobs | {"gun_phase_deg": 70}))
+    hardware.permit = False
+    with pytest.raises(RefusedError, match="BEAM:PERMIT"):
+        Guard(site, hardware)
+
+
+@pytest.mark.parametrize("event", ["permit", "person"])
+def test_after_a_lost_permit_or_anothers_move_not_even_a_restore_is_written(
+    site, machine, knobs, tmp_path, event
+):
+    class Disturbed(InProcessHardware):
+        def write(self, knob, value):
+            super().write(knob, value)
+            if event == "permit":
+                self.permit = False
+            else:
+                self.set["gun_phase_deg"] = 33.0
+
+    hardware = Disturbed(machine, knobs)
+    guard = guarded(hardware, site, tmp_path)
+    for attempt in (lambda: guard.move({"laser_sigma_um": 240}), guard.restore):
+        with pytest.raises(HandsOffError):
+            attempt()
+    assert len(hardware.writes) == 1
+
+
+@pytest.mark.parametrize("fault", ["clamped", "stuck"])
+def test_a_knob_that_does_not_arrive_fails_the_move_and_all_go_back(
+    site, machine, knobs, tmp_path, fault
+):
+    class Faulty(InProcessHardware):
+        def write(self, knob, value):
+            super().write(
+                knob, min(value, 70) if (fault, knob) == ("clamped", "laser_sigma_um") else value
+            )
+
+        def readbacks(self):
+            return super().readbacks() | ({"laser_sigma_um": 50.0} if fault == "stuck" else {})
+
+    hardware = Faulty(machine, knobs)
+    guard = guarded(hardware, site, tmp_path)
+    with pytest.raises(MachineError, match="laser_sigma_um reads"):
+        guard.move({"laser_sigma_um": 200, "gun_phase_deg": 50})
+    guard.restore()
+    assert hardware.set == knobs
+
+
+def test_a_second_writer_is_told_who_the_first_is(site):
+    with sole_writer(site), pytest.raises(RefusedError, match=r"process \d+"), sole_writer(site):
+        pass

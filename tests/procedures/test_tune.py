@@ -1,0 +1,134 @@
+import pytest
+from truth import judge
+
+import ued_autotune as ued
+from ioc_sim.in_process import InProcessHardware
+from ioc_sim.machine import SimulatedMachine
+from ued_autotune.core.goal import Goal
+from ued_autotune.procedures.tune import Tuning
+
+
+@pytest.fixture
+def run_on(site, diagnoser, gts, tmp_path):
+    def run(hardware, wishes=None, lock=(), preset=None, report=False, **options):
+        goal = Goal.of(site, wishes, preset, lock)
+        return Tuning(hardware, diagnoser, gts, goal, **options).execute(tmp_path, report)
+
+    return run
+
+
+@pytest.fixture
+def machine(site):
+    return SimulatedMachine(site, 700)
+
+
+@pytest.fixture
+def hardware(machine):
+    return InProcessHardware(machine)
+
+
+def after_setting(number, action):
+    """A progress callback that does something once, when this setting has been measured."""
+    pending = [action]
+    return lambda line: pending.pop()() if pending and line.startswith(f"{number:2d} ") else None
+
+
+@pytest.mark.parametrize("seed", [701, 702, 703])
+def test_it_tunes_an_imperfect_machine_and_archives_the_run(site, run_on, seed):
+    machine = SimulatedMachine(site, seed)
+    hardware = InProcessHardware(machine)
+    start, run = hardware.setpoints(), run_on(hardware)
+    assert judge(machine, start, hardware.set)["tuned"]
+    assert (run.outcome, run.knobs) == ("reached", hardware.set)
+    assert run.settings <= 15 and "scan" in [visit.stage for visit in run.visits]
+    stored = ued.load_run(run.folder)
+    assert [(v.knobs, v.beam, v.predicted) for v in stored.visits] == [
+        (v.knobs, v.beam, v.predicted) for v in run.visits
+    ]
+    assert (stored.visits[-1].frame == run.visits[-1].frame).all()
+
+
+def test_it_finds_the_beam_from_merged_peaks(machine, run_on, knobs):
+    start = knobs | {"solenoid_rel": 0.21, "gun_phase_deg": 45.0}
+    hardware = InProcessHardware(machine, start)
+    assert run_on(hardware).before.status == "merged peaks"
+    assert judge(machine, start, hardware.set)["tuned"]
+
+
+def test_wanted_values_bounds_and_locks(machine, hardware, run_on):
+    start = hardware.setpoints()
+    run = run_on(
+        hardware, {"energy_mev": 2.95, "pointing_x_urad": 60, "charge_pc": 0.2}, ["laser_sigma_um"]
+    )
+    truth = machine.truth(hardware.set)
+    assert run.outcome == "reached" and hardware.set["charge_pc"] == 0.2
+    assert truth.energy_mev == pytest.approx(
+        2.95, rel=0.002
+    ) and truth.pointing_x_urad == pytest.approx(60, abs=10)
+    assert hardware.set["laser_sigma_um"] == start["laser_sigma_um"]
+
+
+def test_a_bound_on_the_shift_of_time_zero_is_kept(machine, hardware, run_on):
+    before = machine.truth(hardware.set)
+    run_on(hardware, {"arrival_shift_fs": "-500..500"})
+    after = machine.truth(hardware.set)
+    assert abs(after.arrival_fs - before.arrival_fs) < 550 and after.divergence_urad < 30
+
+
+@pytest.mark.parametrize(
+    "wishes", [{"energy_mev": 4}, {"divergence_urad": "..5"}, {"pointing_x_urad": 2000}]
+)
+def test_an_impossible_goal_moves_nothing_and_names_the_nearest(hardware, run_on, tmp_path, wishes):
+    with pytest.raises(ued.InputError, match=f"cannot be reached.*nearest.*{next(iter(wishes))}"):
+        run_on(hardware, wishes)
+    assert not hardware.writes and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("limit", [1, 2, 4])
+def test_the_limit_on_settings_holds_and_leaves_it_no_worse(machine, hardware, run_on, limit):
+    before = machine.truth(hardware.set).divergence_urad
+    run = run_on(hardware, max_settings=limit)
+    assert run.settings <= limit and run.outcome != "reached" and run.knobs == hardware.set
+    assert machine.truth(hardware.set).divergence_urad <= before
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_ctrl_c_or_a_fault_of_ours_puts_the_start_back(hardware, run_on, tmp_path, error):
+    def fail():
+        raise error
+
+    start = hardware.setpoints()
+    with pytest.raises(error):
+        run_on(hardware, tell=after_setting(3, fail))
+    assert hardware.writes and hardware.readbacks() == start
+    assert (ued.load_run(tmp_path).outcome, ued.load_run(tmp_path).settings) == ("restored", 3)
+
+
+def test_a_beam_that_stays_away_ends_in_a_restore(machine, run_on):
+    hardware = InProcessHardware(machine, rate_hz=1)
+    start = hardware.setpoints()
+    run = run_on(
+        hardware, tell=after_setting(2, lambda: setattr(hardware, "beam_on", False)), report=True
+    )
+    assert (run.outcome, hardware.set) == ("restored", start) and "no beam" in run.reason
+
+
+def test_a_beam_that_comes_back_is_waited_for(hardware, run_on):
+    drop = after_setting(2, lambda: setattr(hardware, "beam_on", False))
+    run = run_on(
+        hardware,
+        tell=lambda line: setattr(hardware, "beam_on", True) if "waiting" in line else drop(line),
+    )
+    assert run.outcome == "reached" and all(visit.beam.ok for visit in run.visits)
+
+
+def test_a_lost_permit_stops_all_writing_and_says_how_to_go_back(hardware, run_on):
+    writes = []
+
+    def trip():
+        hardware.permit = False
+        writes.extend(hardware.writes)
+
+    run = run_on(hardware, tell=after_setting(2, trip))
+    assert hardware.writes == writes and run.knobs == hardware.set
+    assert "permit" in run.reason and "ued-autotune restore" in run.reason
