@@ -23,3 +23,4 @@ from .physics.diffraction.renderer import GaussianBeam as GaussianBeam
 from .physics.tracking.openpmd import read_particles as read_particles
 from .physics.tracking.openpmd import write_particles as write_particles
 from .physics.tracking.tracker import Resolution as Resolution
+from .client.sorting import sort as sort

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from ued_autotune.cli import machine, offline, training
+from ued_autotune.cli import machine, offline, shots, training
 from ued_autotune.core.errors import UedError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     offline.diffract,
     offline.diagnose,
     offline.infer,
+    shots.sort,
     offline.report,
     training.dataset,
     training.train,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ued_autotune.cli.options import AsJson, Prefix, RunFolder, Seed, SiteFile
-from ued_autotune.core.errors import InputError, UedError
+from ued_autotune.cli.options import AsJson, Prefix, RunFolder, Seed, SiteFile, named_values
+from ued_autotune.core.errors import UedError
 
 if TYPE_CHECKING:
     from ued_autotune.core.history import Run
@@ -83,7 +83,7 @@ def tune(
 
     try:
         described = load_site(site)
-        goal = Goal.of(described, _wishes(want or []), preset, lock or [])
+        goal = Goal.of(described, named_values("--want", want), preset, lock or [])
         with connect(described, prefix=prefix) as session:
             run = session.tune(goal, max_settings=max_settings, out=out, tell=output.tell)
     except UedError as error:
@@ -93,19 +93,6 @@ def tune(
     except Interrupted as interrupt:
         run = interrupt.run
     _finish(run, as_json, {})
-
-
-def _wishes(texts: list[str]) -> dict[str, str]:
-    wishes: dict[str, str] = {}
-    for text in texts:
-        name, equals, wish = (part.strip() for part in text.partition("="))
-        if not equals:
-            raise InputError(
-                f"--want {text}: expected NAME=VALUE, NAME=min, NAME=max or NAME=LOW..HIGH"
-            )
-        if wishes.setdefault(name.lower(), wish) != wish:
-            raise InputError(f"--want gives {name} twice")
-    return wishes
 
 
 def _finish(run: "Run", as_json: bool, truth: dict[str, Any]) -> None:

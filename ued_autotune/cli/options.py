@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ued_autotune.core.errors import InputError
+
 
 class SolverName(StrEnum):
     RZ = "rz"
@@ -35,3 +37,15 @@ Particles = Annotated[
 RunFolder = Annotated[
     Path | None, Option(metavar="DIR", help="The run's folder; by default a new one under runs/.")
 ]
+
+
+def named_values(option: str, texts: list[str] | None) -> dict[str, str]:
+    """The NAME=VALUE pairs of a repeated option."""
+    values: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise InputError(f"{option} {text}: expected a name, an equals sign and a value")
+        if values.setdefault(name.lower(), value) != value:
+            raise InputError(f"{option} gives {name} twice")
+    return values

@@ -136,7 +136,7 @@ class Goal:
         )
 
 
-def _ends(name: str, wish: Wish) -> tuple[float, float]:
+def parse_range(name: str, wish: Wish) -> tuple[float, float]:
     """A value or a range, from a number, a pair, or text such as "3", "1..2" and "..2"."""
     if isinstance(wish, str):
         low, dots, high = (part.strip() for part in wish.partition(".."))
@@ -149,13 +149,15 @@ def _ends(name: str, wish: Wish) -> tuple[float, float]:
             map(math.isfinite, (first, last))
         ):
             return float(first), float(last)
-    raise InputError(f"{name} = {wish!r}: expected a finite number, min, max, or LOW..HIGH")
+    raise InputError(
+        f"{name} = {wish!r}: expected a finite number, or LOW..HIGH with LOW below HIGH"
+    )
 
 
 def _want(name: str, wish: Wish) -> Want:
     if isinstance(wish, str) and (word := wish.strip().lower()) in ("min", "max"):
         return Want(name, "min" if word == "min" else "max")
-    low, high = _ends(name, wish)
+    low, high = parse_range(name, wish)
     if name not in _ABSOLUTE_TOLERANCE and high <= 0:
         raise InputError(f"{name} = {wish}: it is always above 0")
     if name not in _ABSOLUTE_TOLERANCE and low <= 0:
@@ -165,7 +167,9 @@ def _want(name: str, wish: Wish) -> Want:
 
 def _knob_limits(site: Site, name: str, wish: Wish) -> tuple[str, float, float]:
     lowest, highest = site.knobs[name].limits
-    low, high = _ends(name, {"min": lowest, "max": highest}.get(str(wish).strip().lower(), wish))
+    low, high = parse_range(
+        name, {"min": lowest, "max": highest}.get(str(wish).strip().lower(), wish)
+    )
     if low > highest or high < lowest:
         raise InputError(f"{name} = {wish} is outside its limits, {lowest:g} to {highest:g}")
     return name, max(low, lowest), min(high, highest)

@@ -79,7 +79,9 @@ class Table:
         raise InputError(f"{self.path}, row {line}, {name}: {problem}")
 
 
-def read_table(path: Path, known: Collection[str], required: Iterable[str] = ()) -> Table:
+def read_table(
+    path: Path, known: Collection[str], required: Iterable[str] = (), *, any_columns: bool = False
+) -> Table:
     """Read a table whose header is the first line that names the most known columns."""
     lines = io.StringIO(read_text(path)).readlines()
     try:
@@ -87,7 +89,9 @@ def read_table(path: Path, known: Collection[str], required: Iterable[str] = ())
         lines[start] = lines[start].lstrip("# " if separator == " " else "#")
         cells = _split(lines[start:], separator, start)
         columns = [column_name(heading) for heading in next(cells)[1]]
-        _check_columns(f"{path}, row {start + 1}", columns, known, required)
+        _check_columns(
+            f"{path}, row {start + 1}", columns, columns if any_columns else known, required
+        )
         table = Table(path, [name for name in columns if name], [], [])
         for line, row in cells:
             if not any(row) or row[0].startswith("#") or list(map(column_name, row)) == columns:
