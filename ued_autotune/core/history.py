@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.units import Array
 
@@ -26,6 +28,10 @@ class Visit:
     scanned_knob: str = ""
     predicted: dict[str, float] = field(default_factory=dict)
     frame: Array | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def setting(self) -> Array:
+        return np.array(list(self.knobs.values()))
 
 
 @dataclass

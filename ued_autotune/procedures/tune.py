@@ -54,7 +54,7 @@ class Tuning:
         Ctrl-C and faults of our own restore the start, are archived, and are raised again.
         """
         guard = Guard(self._gts.site, self._hardware)
-        self._visit(guard, Measure(guard.start, FIRST_FRAMES, "start"), _PATIENCE_AT_START_S)
+        self._visit(guard, Measure(guard.start, FIRST_FRAMES, "start", {}), _PATIENCE_AT_START_S)
         if self.run.visits[0].beam.status == WRONG_CRYSTAL:
             raise RefusedError(
                 "the pattern is not that of the site's sample; check [sample] and [camera]"

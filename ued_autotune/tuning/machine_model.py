@@ -14,28 +14,30 @@ from ued_models.gts.networks import LOGARITHMIC, OUTPUTS
 _FLOORS, _DEFOCUS = ("floor_x_urad", "floor_y_urad"), ("defocus_x_urad", "defocus_y_urad")
 _SIGNAL_RMS_REL = 0.2  # the sample may be thicker than stated, or pumped
 _DEFOCUS_GAIN_RMS = 0.04
-# Outputs, the sign on each, and the prior rms of: a constant, the slope along each laser position,
-# and the slope along each other control. Logarithmic outputs take these as relative changes.
+# Outputs, the sign on each, and the prior rms of a constant and of the slopes along: each laser
+# position, each of the gun's controls, and each other. For logarithmic outputs they are relative.
 _BENDS = (
-    (_DEFOCUS, (1, 1), 0.0, 0.0, 12.0),
-    (_DEFOCUS, (1, -1), 3.0, 0.0, 0.0),
-    (_FLOORS, (1, 1), 0.08, 0.0, 0.05),
-    (_FLOORS, (1, -1), 0.05, 0.0, 0.0),
-    (("energy_mev",), (1,), 0.005, 0.0, 0.006),
-    (("energy_spread_rel",), (1,), 0.15, 0.0, 0.0),
-    (("pointing_x_urad",), (1,), 40.0, 25.0, 15.0),
-    (("pointing_y_urad",), (1,), 40.0, 25.0, 15.0),
-    (("loss",), (1,), 0.15, 0.0, 0.0),
+    (_DEFOCUS, (1, 1), 0.0, (0.0, 12.0, 12.0)),
+    (_DEFOCUS, (1, -1), 3.0, (0.0, 0.0, 0.0)),
+    (_FLOORS, (1, 1), 0.08, (0.0, 0.05, 0.05)),
+    (_FLOORS, (1, -1), 0.05, (0.0, 0.0, 0.0)),
+    (("energy_mev",), (1,), 0.005, (0.0, 0.003, 0.0)),
+    (("energy_spread_rel",), (1,), 0.15, (0.0, 0.0, 0.0)),
+    (("pointing_x_urad",), (1,), 40.0, (25.0, 15.0, 15.0)),
+    (("pointing_y_urad",), (1,), 40.0, (25.0, 15.0, 15.0)),
+    (("loss",), (1,), 0.15, (0.0, 0.0, 0.0)),
 )
 
 
 class MachineModel:
     def __init__(self, gts: GtsModel) -> None:
         self.gts, self._specs = gts, list(gts.site.knobs.values())
-        is_steering = np.isin(gts.controls, STEERING)
+        kinds = [
+            0 if name in STEERING else 1 if name.startswith("gun_") else 2 for name in gts.controls
+        ]
         bends = []
-        for outputs, signs, constant, steering, other in _BENDS:
-            for term, rms in enumerate([constant, *np.where(is_steering, steering, other)]):
+        for outputs, signs, constant, slopes in _BENDS:
+            for term, rms in enumerate([constant, *(slopes[kind] for kind in kinds)]):
                 if rms:
                     bend = np.zeros((len(OUTPUTS), 1 + len(gts.controls)))
                     bend[[OUTPUTS.index(name) for name in outputs], term] = rms * np.array(signs)

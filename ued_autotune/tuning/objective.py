@@ -42,7 +42,7 @@ def expected_cost(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
         if want.kind == "value":
             # Aim at the middle, and give up to half of the tolerance for a real gain.
             off = miss(want, beam[want.name].mean(axis=0)) + 1
-            cost += 0.08 * off**2 + 2 * _ramp(off - 0.5)
+            cost += 0.5 * _ramp(off / 1.8) + 2 * _ramp(off - 0.5)
         elif want.kind == "range":
             # A bound counts in every member, so doubt about where it lies keeps the tuner clear of it.
             cost += 0.5 * _ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)

@@ -74,12 +74,13 @@ class Posterior:
         half = self._rng.standard_normal((_MEMBERS // 2, *shape))
         return np.concatenate([half, -half])
 
-    def predict(self, knobs: Array) -> dict[str, Array]:
-        """Each property as (member, setting)."""
-        return self.model.predict(self.members, knobs)
+    def narrowed(self, doubt: float) -> Array:
+        """The members, drawn towards their mean. With no doubt, the mean machine alone."""
+        mean = self.members.mean(axis=0, keepdims=True)
+        return mean + doubt * (self.members - mean) if doubt else mean
 
     def update(self, visits: Sequence[Visit]) -> None:
-        knobs = np.array([list(visit.knobs.values()) for visit in visits])
+        knobs = np.array([visit.setting for visit in visits])
         values, errors = np.array([observation(visit.beam) for visit in visits]).transpose(1, 0, 2)
         fresh = self._balanced(len(visits) - self._noise.shape[1], len(OBSERVED))
         self._noise = np.concatenate([self._noise, fresh], axis=1)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ued_autotune.core.beam import MEASURED, UNSEEN
-from ued_autotune.core.errors import InputError
-from ued_autotune.core.goal import SHIFTS, Goal, Want
+from ued_autotune.core.goal import PROPERTIES, Goal, Want
 from ued_autotune.core.history import Outcome, Visit
 from ued_autotune.core.units import Array
+from ued_autotune.tuning import judgement
+from ued_autotune.tuning.judgement import SURE_SIGMAS
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.objective import merit, miss
 from ued_autotune.tuning.planner import Planner
@@ -19,11 +19,10 @@ from ued_models.gts.model import GtsModel
 
 FIRST_FRAMES = 32
 _FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
-_SEEN = (*MEASURED, "divergence_urad")
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
-_WORTH_A_SCAN, _WORTH_A_MOVE = 0.015, 0.02
-_MOST_SCANS, _MOST_CONFIRMATIONS = 4, 8
-_SURE_SIGMAS = 2.0
+_WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
+_MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
+_SCORE_NOISE = 0.08
 
 
 class Measure(NamedTuple):
@@ -32,8 +31,8 @@ class Measure(NamedTuple):
     knobs: dict[str, float]
     frames: int
     stage: str
+    predicted: dict[str, float]
     scanned_knob: str = ""
-    predicted: dict[str, float] = {}  # noqa: RUF012
 
 
 class Finish(NamedTuple):
@@ -42,13 +41,17 @@ class Finish(NamedTuple):
 
 
 class Tuner:
-    """Call `decide` with all visits so far, the starting setting first."""
+    """Call `decide` with all visits so far, the starting setting first.
+
+    It keeps two optima. The bold one is the best for the mean machine: that is where there is
+    most to learn. The careful one is the best for all machines still possible: it ends there.
+    """
 
     def __init__(self, gts: GtsModel, goal: Goal, start: Visit, max_settings: int) -> None:
         self._site, self._goal, self._max_settings = gts.site, goal, max_settings
         self.posterior = Posterior(MachineModel(gts))
-        self._planner = Planner(self.posterior, goal, _array(start.knobs))
-        self._optimum = _array(start.knobs)
+        self._planner = Planner(self.posterior.model, goal, start.setting)
+        self._bold = self._careful = start.setting
         self._scan_points: list[tuple[str, Array]] = []
         self._scans = 0
         self._wants: list[Want] = []
@@ -57,61 +60,42 @@ class Tuner:
     def decide(self, visits: Sequence[Visit]) -> Measure | Finish:
         if self._ending:
             return self._ending
+        is_first = not self._wants
         self.posterior.update(visits)
         self._wants = [self._resolved(want, visits[0]) for want in self._goal.wants]
-        self._optimum = self._planner.best(
-            self._wants, self._optimum, widely=visits[-1].stage != "confirm"
-        )
-        if len(visits) == 1 and visits[0].frames <= FIRST_FRAMES:
-            self._refuse_if_unreachable(visits[0])
-        proposal = self._next(visits)
-        if isinstance(proposal, Finish):
-            return self._end_on_best(visits, proposal)
-        # One setting is held back, for the way back to the best.
-        room = self._max_settings - len(visits) - 1
-        if proposal.knobs != visits[-1].knobs and room < 1:
-            return self._end_on_best(
-                visits,
-                Finish("best_effort", f"stopped at the limit of {self._max_settings} settings"),
+        if not self._scan_points:
+            search = (
+                self._planner.best_near
+                if visits[-1].stage == "confirm"
+                else self._planner.best_anywhere
             )
-        return proposal
+            self._bold = search(self._wants, self.posterior.narrowed(0.0), self._bold)
+            self._careful = self._planner.best_near(self._wants, self.posterior.members, self._bold)
+        # The default goal is nobody's mistake: get as near to it as the machine allows.
+        if is_first and self._goal != Goal():
+            judgement.refuse_if_unreachable(
+                self._planner, self._wants, self.posterior.members, self._bold
+            )
+        proposal = self._next(visits)
+        # One setting is held back, for the way back to the best.
+        is_last = len(visits) + 1 >= self._max_settings
+        if isinstance(proposal, Measure) and is_last and proposal.knobs != visits[-1].knobs:
+            proposal = Finish(
+                "best_effort", f"stopped at the limit of {self._max_settings} settings"
+            )
+        return self._end_on_best(visits, proposal) if isinstance(proposal, Finish) else proposal
 
     def predicted(self, knobs: dict[str, float]) -> dict[str, float]:
-        beam = self._planner.predict(_array(knobs)[None])
-        return {name: float(beam[name].mean()) for name in (*_SEEN, *UNSEEN, *SHIFTS)}
+        beam = self._planner.predict(self.posterior.members, np.array([list(knobs.values())]))
+        return {name: float(beam[name].mean()) for name in PROPERTIES}
 
     def _resolved(self, want: Want, start: Visit) -> Want:
-        if want.kind != "keep":
-            return want
         # The starting beam is wide and reads poorly; the later, sharp ones pin its value down too.
-        return Want.at(want.name, self.predicted(start.knobs)[want.name])
-
-    def _refuse_if_unreachable(self, start: Visit) -> None:
-        """Refuse only what hardly any machine in the posterior could do."""
-        bounds = [want for want in self._wants if want.kind in ("value", "range")]
-        if self._is_within(bounds, self._optimum, slice(None), 0.0):
-            return
-        for member in range(0, len(self.posterior.members), 4):
-            one = slice(member, member + 1)
-            if self._is_within(bounds, self._planner.best(bounds, self._optimum, one), one, 0.5):
-                return
-        nearest = self.predicted(self._knobs(self._optimum))
-        missed = [want for want in bounds if miss(want, nearest[want.name]) > 0]
-        if all(want in self._resolved_defaults(start) for want in missed):
-            return  # nothing that the user asked for is at fault: get as near as the machine allows
-        raise InputError(
-            f"the goal cannot be reached: wanted {', '.join(map(str, missed))}; the nearest within the"
-            f" limits is {', '.join(f'{want.name} = {nearest[want.name]:.4g}' for want in missed)}"
-        )
-
-    def _resolved_defaults(self, start: Visit) -> list[Want]:
         return (
-            [self._resolved(want, start) for want in Goal().wants] if self._goal == Goal() else []
+            Want.at(want.name, self.predicted(start.knobs)[want.name])
+            if want.kind == "keep"
+            else want
         )
-
-    def _is_within(self, wants: list[Want], setting: Array, members: slice, slack: float) -> bool:
-        beam = self._planner.predict(setting[None], members)
-        return all(miss(want, beam[want.name].mean()) <= slack for want in wants)
 
     def _next(self, visits: Sequence[Visit]) -> Measure | Finish:
         here = visits[-1]
@@ -120,154 +104,106 @@ class Tuner:
             return self._measure(point, "scan", knob)
         if not here.beam.ok:
             return self._search(visits)
+        may_predict = (
+            not self._scans and sum(v.stage == "predict" for v in visits) < _MOST_PREDICTIONS
+        )
+        if may_predict and self._gain(here.setting, self._bold, 0.0) > _READY_TO_SCAN:
+            return self._measure(self._short_of_bold(), "predict")
         has_merit = any(want.kind in ("min", "max") for want in self._wants)
-        gain = self._gain(here)
-        if (
-            not self._scans
-            and gain > _READY_TO_SCAN
-            and sum(v.stage == "predict" for v in visits) < 4
-        ):
-            return self._measure(self._optimum, "predict")
-        scan = self._planner.scan(self._wants, self._optimum) if has_merit else None
         has_room = self._max_settings - len(visits) >= 4 and self._scans < _MOST_SCANS
-        if scan and has_room and (not self._scans or scan.regret > _WORTH_A_SCAN):
+        scan = (
+            has_merit
+            and has_room
+            and self._planner.scan(self._wants, self.posterior.members, self._bold)
+        )
+        if scan and (
+            not self._scans
+            or scan.regret > _WORTH_A_SCAN
+            or self._gain(self._careful, self._bold, 0.0) > _PRICE_OF_CAUTION
+        ):
             self._scans += 1
             self._scan_points = [
                 (list(self._site.knobs)[scan.knob], point) for point in scan.points
             ]
             return self._next(visits)
-        return self._confirm(visits, gain)
+        return self._confirm(visits)
+
+    def _short_of_bold(self) -> Array:
+        """A long step stops short of the edges, such as the emission limit, that it has not seen yet."""
+        return self._planner.best_near(self._wants, self.posterior.narrowed(0.4), self._bold)
 
     def _search(self, visits: Sequence[Visit]) -> Measure:
         """No pattern here. After the likeliest place has failed too, trust one member at a time."""
         failures = sum(not visit.beam.ok for visit in visits[1:])
-        member = 5 * failures % len(self.posterior.members)
+        member = self.posterior.members[5 * failures % len(self.posterior.members), None]
         target = (
-            self._planner.best(self._wants, self._optimum, slice(member, member + 1))
+            self._planner.best_near(self._wants, member, self._bold)
             if failures
-            else self._optimum
+            else self._short_of_bold()
         )
         return self._measure(target, "search")
 
-    def _gain(self, here: Visit) -> float:
-        """What moving to the optimum is expected to gain: in merit, or in a bound that is broken here."""
-        beam = self._planner.predict(np.array([_array(here.knobs), self._optimum]))
-        merits = merit(self._wants, beam).mean(axis=0)
-        misses = [
-            miss(want, beam[want.name].mean(axis=0)).clip(0)
-            for want in self._wants
-            if want.kind in ("value", "range")
-        ]
-        return float(merits[0] - merits[1] + 0.02 * sum(each[0] - each[1] for each in misses))
+    def _gain(self, origin: Array, target: Array, doubt: float) -> float:
+        """What the move is expected to gain: in merit, or on a bound that is broken at `origin`."""
+        beam = self._planner.predict(self.posterior.narrowed(doubt), np.array([origin, target]))
+        costs = merit(self._wants, beam).mean(axis=0)
+        for want in judgement.bounds_among(self._wants):
+            costs += _WORTH_A_MOVE * miss(want, beam[want.name].mean(axis=0)).clip(0)
+        return float(costs[0] - costs[1])
 
-    def _confirm(self, visits: Sequence[Visit], gain: float) -> Measure | Finish:
-        here, setting = visits[-1], _array(visits[-1].knobs)
-        is_allowed = (setting >= self._planner.low).all() and (setting <= self._planner.high).all()
-        margins = self._margins(here)
-        worst, doubt = max(
-            margins.values(), key=lambda m: m[0] + _SURE_SIGMAS * m[1], default=(-1.0, 0.0)
+    def _confirm(self, visits: Sequence[Visit]) -> Measure | Finish:
+        here, members = visits[-1], self.posterior.members
+        margins = judgement.margins(self._planner, self._wants, members, here)
+        unsure = [each for each in margins.values() if each.miss + SURE_SIGMAS * each.doubt > 0]
+        # Well off the middle of the tolerance, a small move is quicker than the frames that would settle it.
+        is_off = any(each.miss > -0.4 and each.miss + 1 > 2 * each.doubt for each in unsure)
+        there, now = self._planner.cost(
+            self._wants, members, np.array([self._careful, here.setting])
         )
-        is_sure = worst + _SURE_SIGMAS * doubt < 0
-        # Past the middle of the tolerance, a small move is quicker than the frames that would settle it.
-        is_off = any(m > -0.35 and m + 1 > 2 * d for m, d in margins.values()) and not is_sure
-        can_improve = float(
-            np.diff(self._planner.cost(self._wants, np.array([self._optimum, setting])))[0]
+        should_move = (
+            not self._planner.allows(here.setting)
+            or self._gain(here.setting, self._careful, 1.0) > _WORTH_A_MOVE
+            or (is_off and now - there > _WORTH_A_MOVE)
         )
-        may_move = sum(visit.stage == "confirm" for visit in visits) < _MOST_CONFIRMATIONS
-        if may_move and (
-            not is_allowed or gain > _WORTH_A_MOVE or (is_off and can_improve > _WORTH_A_MOVE)
-        ):
-            return self._measure(self._optimum, "confirm", frames=_MORE_FRAMES)
+        move = self._measure(self._careful, "confirm", frames=_MORE_FRAMES)
         if (
-            not is_sure
-            and worst < _SURE_SIGMAS * doubt
-            and here.frames < _MOST_FRAMES
-            and doubt > 0.12
+            should_move
+            and move.knobs != here.knobs
+            and sum(v.stage == "confirm" for v in visits) < _MOST_CONFIRMATIONS
         ):
-            return Measure(here.knobs, _MORE_FRAMES, here.stage)
-        if missed := [str(want) for want, (m, _) in margins.items() if m > 0]:
+            return move
+        frames_would_help = any(each.doubt > max(0.12, each.miss / SURE_SIGMAS) for each in unsure)
+        if frames_would_help and here.frames < _MOST_FRAMES:
+            return Measure(here.knobs, _MORE_FRAMES, here.stage, here.predicted)
+        if missed := [str(want) for want, each in margins.items() if each.miss > 0]:
             return Finish("best_effort", f"could not reach {', '.join(missed)}")
         return Finish("reached", "the goal is met, and no move is expected to improve on it")
 
-    def _margins(self, visit: Visit) -> dict[Want, tuple[float, float]]:
-        """For each value or range: the miss at this visit and its doubt, in tolerances."""
-        beam, margins = self._planner.predict(_array(visit.knobs)[None]), {}
-        for want in self._wants:
-            if want.kind in ("value", "range"):
-                value, error = beam[want.name].mean(), beam[want.name].std()
-                if want.name in _SEEN and not (
-                    want.name == "energy_spread_rel" and visit.beam.energy_spread_is_bound
-                ):
-                    # The model pools every frame so far, but may not contradict those taken here.
-                    measured, reach = (
-                        getattr(visit.beam, want.name),
-                        _SURE_SIGMAS * visit.beam.error(want.name),
-                    )
-                    value = np.clip(value, measured - reach, measured + reach)
-                else:
-                    error = 0.0  # more frames would not help
-                margins[want] = float(miss(want, value)), float(error / want.tolerance)
-        return margins
-
     def _end_on_best(self, visits: Sequence[Visit], ending: Finish) -> Measure | Finish:
-        scores = [self._score(visit) for visit in visits]
-        best = int(np.argmin(scores))
-        # Scores are noisy, and a setting that was confirmed is worth more than one that was glimpsed.
-        if scores[best] >= scores[-1] - (0.08 if ending.outcome == "reached" else 0.0):
+        scores = [
+            judgement.score(self._planner, self._wants, self.posterior.members, v) for v in visits
+        ]
+        best = visits[int(np.argmin(scores))]
+        # A setting that was confirmed is worth more than one that was glimpsed.
+        if min(scores) >= scores[-1] - _SCORE_NOISE * (ending.outcome == "reached"):
             return ending
-        if visits[best].knobs == visits[0].knobs:
-            self._ending = Finish(
-                "restored", f"no setting was better than the start: {ending.reason}"
-            )
+        if best.knobs == visits[0].knobs:
+            ending = Finish("restored", f"no setting was better than the start ({ending.reason})")
         elif ending.outcome == "reached":
-            self._ending = Finish(
+            ending = Finish(
                 "best_effort", "an earlier setting measured better than the model's best"
             )
-        else:
-            self._ending = ending
-        return Measure(
-            visits[best].knobs, _MORE_FRAMES, "return", "", self.predicted(visits[best].knobs)
-        )
-
-    def _score(self, visit: Visit) -> float:
-        """The cost by what was measured there, and by the model only for what cannot be."""
-        setting = _array(visit.knobs)
-        if not visit.beam.ok:
-            return 1e6 if visit.stage == "start" else math.inf
-        beam = self.predicted(visit.knobs) | {
-            name: getattr(visit.beam, name) for name in _SEEN if name != "energy_spread_rel"
-        }
-        outside = ((setting < self._planner.low) | (setting > self._planner.high)).any()
-        misses = sum(
-            min(max(m, 0.0), 1.0) * 0.3 + 0.2 * math.log1p(max(m, 0.0))
-            for m, _ in self._margins(visit).values()
-        )
-        return (
-            float(merit(self._wants, {name: np.array(value) for name, value in beam.items()}))
-            + misses
-            + 100.0 * outside
-        )
+        self._ending = ending
+        return Measure(best.knobs, _MORE_FRAMES, "return", self.predicted(best.knobs))
 
     def _measure(
         self, setting: Array, stage: str, knob: str = "", frames: int = _FRAMES
     ) -> Measure:
-        knobs = self._knobs(setting)
-        return Measure(knobs, frames, stage, knob, self.predicted(knobs))
-
-    def _knobs(self, setting: Array) -> dict[str, float]:
-        """Rounded well below each knob's tolerance, so that people can read and type the values."""
+        """Values are rounded, well below each knob's tolerance, so that people can read them."""
         digits = [1 - math.floor(math.log10(spec.tolerance)) for spec in self._site.knobs.values()]
         rounded = np.array(
             [round(value, n) for value, n in zip(setting.tolist(), digits, strict=True)]
         )
-        return dict(
-            zip(
-                self._site.knobs,
-                rounded.clip(self._planner.low, self._planner.high).tolist(),
-                strict=True,
-            )
-        )
-
-
-def _array(knobs: dict[str, float]) -> Array:
-    return np.array(list(knobs.values()))
+        values = rounded.clip(self._planner.low, self._planner.high).tolist()
+        knobs = dict(zip(self._site.knobs, values, strict=True))
+        return Measure(knobs, frames, stage, self.predicted(knobs), knob)

@@ -1,0 +1,88 @@
+"""How well a goal is met: whether it can be, and how a setting that was visited measures up."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ued_autotune.core.beam import MEASURED
+from ued_autotune.core.errors import InputError
+from ued_autotune.core.goal import Want
+from ued_autotune.core.history import Visit
+from ued_autotune.core.units import Array
+from ued_autotune.tuning.objective import merit, miss
+from ued_autotune.tuning.planner import Planner
+
+SURE_SIGMAS = 2.0
+_SEEN = (*MEASURED, "divergence_urad")
+_HOPEFUL_MACHINES = 8
+
+
+class Margin(NamedTuple):
+    """In tolerances: how far outside what is wanted (negative: inside), and the doubt of that."""
+
+    miss: float
+    doubt: float
+
+
+def bounds_among(wants: Sequence[Want]) -> list[Want]:
+    return [want for want in wants if want.kind in ("value", "range")]
+
+
+def refuse_if_unreachable(
+    planner: Planner, wants: Sequence[Want], machines: Array, nearest: Array
+) -> None:
+    """Refuse only what none of several possible machines could come close to."""
+    bounds = bounds_among(wants)
+
+    def missed(these: Array, setting: Array, slack: float) -> dict[Want, float]:
+        beam = planner.predict(these, setting[None])
+        values = {want: float(beam[want.name].mean()) for want in bounds}
+        return {want: value for want, value in values.items() if miss(want, value) > slack}
+
+    if not (misses := missed(machines.mean(axis=0)[None], nearest, 0.0)):
+        return
+    for machine in machines[:: len(machines) // _HOPEFUL_MACHINES, None]:
+        if not missed(machine, planner.best_near(bounds, machine, nearest), 0.5):
+            return
+    found = ", ".join(f"{want.name} = {value:.4g}" for want, value in misses.items())
+    raise InputError(
+        f"the goal cannot be reached: wanted {', '.join(map(str, misses))};"
+        f" the nearest within the limits is {found}"
+    )
+
+
+def margins(
+    planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit
+) -> dict[Want, Margin]:
+    beam, found = planner.predict(machines, visit.setting[None]), {}
+    for want in bounds_among(wants):
+        value, doubt = beam[want.name].mean(), 0.0  # more frames settle only what frames show
+        if _is_measured(want.name, visit):
+            # The model pools every frame so far, but may not contradict those taken here.
+            measured, reach = (
+                getattr(visit.beam, want.name),
+                SURE_SIGMAS * visit.beam.error(want.name),
+            )
+            value, doubt = np.clip(value, measured - reach, measured + reach), beam[want.name].std()
+        found[want] = Margin(float(miss(want, value)), float(doubt / want.tolerance))
+    return found
+
+
+def score(planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit) -> float:
+    """A visit's cost by what was measured there, and by the model only for what cannot be."""
+    if not visit.beam.ok:
+        return 1e6 if visit.stage == "start" else math.inf
+    beam = {
+        name: np.array(getattr(visit.beam, name) if _is_measured(name, visit) else values.mean())
+        for name, values in planner.predict(machines, visit.setting[None]).items()
+    }
+    misses = [max(each.miss, 0.0) for each in margins(planner, wants, machines, visit).values()]
+    penalty = sum(0.3 * min(each, 1.0) + 0.2 * math.log1p(each) for each in misses)
+    return float(merit(wants, beam)) + penalty + 100.0 * (not planner.allows(visit.setting))
+
+
+def _is_measured(name: str, visit: Visit) -> bool:
+    is_bound = name == "energy_spread_rel" and visit.beam.energy_spread_is_bound
+    return name in _SEEN and visit.beam.ok and not is_bound
