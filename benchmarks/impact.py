@@ -84,7 +84,7 @@ def write_second_fields(path):
     np.savetxt(path, np.vstack(blocks), fmt="%.12e")
 
 
-def accuracy(options):
+def random_cases(options):
     rng, default = np.random.default_rng(options.seed), load_site()
     cases = []
     for index in range(options.cases):
@@ -97,30 +97,39 @@ def accuracy(options):
         if index % 2:  # half of the cases lie near the valley
             knobs["solenoid_rel"] = rng.uniform(0.172, 0.186)
         cases.append((index % 3 == 2, knobs))
-    work = partial(run_impact_t, options.exe, (options.particles, 32, 32, 1.5))
+    return cases
+
+
+def accuracy(options):
+    """Where we miss, IMPACT-T runs again at the reference table's finer resolution, and both show."""
+    cases, rows, final = random_cases(options), [], []
+    usual, finer = (
+        partial(run_impact_t, options.exe, (n, across, 32, 1.5))
+        for n, across in ((20_000, 32), (40_000, 64))
+    )
     with tempfile.TemporaryDirectory() as folder:
-        sites, rows, worst = (default, second_site(Path(folder))), [], {"rz": [], "3d": []}
-        for (is_second, knobs), (theirs, _) in zip(
-            cases, run_jobs(work, cases, options.workers), strict=True
-        ):
-            row = [
-                "second" if is_second else "default",
-                theirs["energy_mev"],
-                theirs["divergence_x_urad"],
+        sites = load_site(), second_site(Path(folder))
+        for case, (theirs, _) in zip(cases, run_jobs(usual, cases, options.workers), strict=True):
+            beamline, name = sites[case[0]].beamline, "second" if case[0] else "default"
+            ours = [
+                Tracker(beamline, Resolution(solver)).track(case[1]).beam()
+                for solver in ("rz", "3d")
             ]
-            for solver, found in worst.items():
-                each = misses(
-                    Tracker(sites[is_second].beamline, Resolution(solver)).track(knobs).beam(),
-                    theirs,
+            for again in (True, False):
+                found = [misses(beam, theirs) for beam in ours]
+                worst = [f"{max(each.values()):.2f} {max(each, key=each.get)}" for each in found]
+                rows.append(
+                    [name, theirs["energy_mev"], round(theirs["divergence_x_urad"]), *worst]
                 )
-                found.append(list(each.values()))
-                name = max(each, key=each.get)
-                row.append(f"{each[name]:.2f} {name}")
-            rows.append(row)
+                print(*rows[-1], file=sys.stderr, flush=True)
+                if not again or max(max(each.values()) for each in found) < 1:
+                    break
+                name, theirs = "the same, IMPACT-T finer", finer(case)[0]
+            final.append([list(each.values()) for each in found])
     show(["beamline", "MeV", "µrad", "rz: worst miss in tolerances", "3d"], rows)
     show(
         ["worst miss", *TOLERANCES],
-        [[solver, *np.max(found, axis=0)] for solver, found in worst.items()],
+        [[k, *row] for k, row in zip(("rz", "3d"), np.max(final, axis=0), strict=True)],
     )
 
 
@@ -158,7 +167,6 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["accuracy", "speed"])
     parser.add_argument("--exe", default="ImpactTexe")
     parser.add_argument("--cases", type=int, default=21)
-    parser.add_argument("--particles", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()

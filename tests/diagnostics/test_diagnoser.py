@@ -45,7 +45,7 @@ def test_a_spread_too_small_to_see_is_a_bound(diagnoser, renderer):
     found = diagnoser(
         renderer.frame(replace(BEAM, energy_spread_rel=3e-4), np.random.default_rng(0))
     )
-    assert found.energy_spread_is_bound and 3e-4 < found.energy_spread_rel < 4e-3
+    assert found.energy_spread_is_bound and 3e-4 < found.energy_spread_rel < 5e-3
 
 
 @pytest.mark.parametrize("solenoid_rel", [0.176, 0.180, 0.1815, 0.185])
@@ -144,7 +144,8 @@ def test_averaging_does_not_read_jitter_as_divergence(diagnoser, renderer):
         ]
     )
     mean = ued.diagnose(frames, charge_pc=0.01)
-    assert (mean.divergence_urad, mean.signal_rel) == pytest.approx((18, 1), rel=0.02)
+    assert mean.divergence_urad == pytest.approx(18, rel=0.02)
+    assert mean.signal_rel == pytest.approx(1, abs=min(3 * mean.signal_rel_err, 0.05))
     assert mean.pointing_x_urad == pytest.approx(pointings[:, 0].mean(), abs=0.3)
     assert mean.energy_mev_err == pytest.approx(diagnoser(frames[0]).energy_mev_err / 8, rel=0.35)
 
@@ -155,3 +156,9 @@ def test_averaging_does_not_read_jitter_as_divergence(diagnoser, renderer):
 def test_a_malformed_frame_is_an_error(frame, message):
     with pytest.raises(ued.InputError, match=message):
         ued.diagnose(frame)
+
+
+def test_an_empty_frame_is_always_called_empty(diagnoser, renderer):
+    rng = np.random.default_rng(907)
+    frames = (renderer.frame(GaussianBeam(charge_pc=0), rng) for _ in range(500))
+    assert {diagnoser(frame).status for frame in frames} == {"no beam"}

@@ -40,12 +40,17 @@ def of_fit(
     width, spacing = (var_x * var_y) ** 0.25, pattern.spacing * scale
     is_crowded = width > 0.1 * spacing
     if (is_crowded and not fit.is_settled) or max(var_x, var_y) > (_WIDEST_PEAK * spacing) ** 2:
-        return MERGED, max(width, min(_glow(counts, pattern)[1], 2 * width))
-    if not _is_this_crystal(fit, cells, counts, pattern):
         status, glow_width = without_pattern(counts, pattern)
         return (
-            (status, glow_width) if status == MERGED and is_crowded else (WRONG_CRYSTAL, math.nan)
+            (status, glow_width)
+            if status == NO_BEAM
+            else (MERGED, min(np.fmax(glow_width, width), 2 * width))
         )
+    if not _is_this_crystal(fit, cells, counts, pattern):
+        status, glow_width = without_pattern(counts, pattern)
+        if status == NO_BEAM or (status == MERGED and is_crowded):
+            return status, glow_width
+        return WRONG_CRYSTAL, math.nan
     is_inside = (
         fit.is_settled
         and abs(math.log(scale)) <= math.log(largest_scale)

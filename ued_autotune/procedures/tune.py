@@ -79,6 +79,7 @@ class Tuning:
 
     def _follow(self, guard: Guard, tuner: Tuner, decision: Measure | Finish) -> None:
         assert self.run.folder
+        self.run.outcome, self.run.reason = "best_effort", "unfinished: see the journal"
         while isinstance(decision, Measure):
             self.run.knobs = guard.setting
             save_run(self.run, self.run.folder)  # a kill must not take the settings so far with it

@@ -37,7 +37,7 @@ def infer_knobs(gts: GtsModel, beam: Mapping[str, float]) -> dict[str, float | s
     charge_pc = beam.get(CHARGE, site.beamline.fixed_controls[CHARGE])
     guess = gts.invert(
         {
-            name: [value]
+            name: np.array([value])
             for name, value in zip((*MEASURED, CHARGE), (*given, charge_pc), strict=True)
         }
     )[0]

@@ -71,7 +71,8 @@ def fit_gaussian(cells: Array, counts: Counts, pattern: Pattern, start: Start) -
     for step in range(_MOST_STEPS + 1):
         fill_peaks(jacobian, values, cells, pattern)
         pull = _compare(cell_rows, weighted, jacobian, values, cells, *noise, step == 0)
-        covariance, change = _solve(weighted @ jacobian.T, pull, values, prior_mean, prior_rms)
+        normal = weighted @ jacobian.T
+        covariance, change = _solve(normal, pull, values, prior_mean, prior_rms)
         if (
             step == _MOST_STEPS
             or not math.isfinite(change.sum())
@@ -79,7 +80,11 @@ def fit_gaussian(cells: Array, counts: Counts, pattern: Pattern, start: Start) -
         ):
             break
         _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
-    signal, signal_error = _signal(values, covariance, strong_intensities(values, pattern))
+    intensities = strong_intensities(values, pattern)
+    signal, signal_error = _signal(values, covariance, intensities)
+    # The priors follow the signal, so they would lend it a certainty that the frame does not give.
+    information = float(normal.diagonal()[DIRECT + 1 : -1] @ intensities[1:] ** 2)
+    signal_error = max(signal_error, (information + 1e-30) ** -0.5)
     # Close enough for the shape network, even if the steps ran out.
     is_settled = _settled(values, change / 20, covariance)
     return Fit(

@@ -16,7 +16,9 @@ from ued_autotune.physics.tracking.bunch import (
     FEWEST_PARTICLES,
     MOST_PARTICLES,
     SHARE,
+    UX,
     UZ,
+    X,
     Bunch,
     Z,
 )
@@ -29,9 +31,10 @@ from ued_autotune.physics.tracking.space_charge_3d import MeshSolver
 from ued_autotune.physics.tracking.space_charge_rz import RoundSolver
 
 Solver: TypeAlias = Literal["rz", "3d"]
-_DEFAULTS = {"rz": (2000, (24, 32)), "3d": (8000, (32, 32))}
+_DEFAULTS = {"rz": (2000, (24, 64)), "3d": (8000, (32, 32))}
 _EMISSION_STEPS = 24
 _STEP_GROWTH = 0.15
+_STEP_PER_ENVELOPE, _SHORTEST_ENVELOPE_STEP_M = 0.4, 2.5e-3
 _LATEST_ARRIVAL = 3.0  # in light's times of flight: a bunch that takes longer is trapped
 
 
@@ -171,7 +174,9 @@ def _advance(
 
     weight, step = 1, emission_step
     if now > last_birth - emission_step / 2:
-        longest = lattice.step_m[int(z / NODE_M)]
+        # Space charge peaks sharply in a tight waist.
+        envelope = _STEP_PER_ENVELOPE * _envelope_length_m(state, count)
+        longest = min(lattice.step_m[int(z / NODE_M)], max(envelope, _SHORTEST_ENVELOPE_STEP_M))
         # A bunch that starts at speed has no quick early motion to resolve.
         age = max(now - first_birth, z / 4, 1e-6)
         remaining = (lattice.sample_z_m - z) * math.sqrt(1 + uz * uz) / max(uz, 1e-9)
@@ -183,3 +188,18 @@ def _advance(
     half_drift(state, count, now, step)
     clock[0], clock[1] = now, step
     return count, present_charge(state, count, now, step, charge), weight
+
+
+@kernel
+def _envelope_length_m(state: Array, count: int) -> float:
+    """The path over which the bunch's width can change by as much as itself, on the shorter axis."""
+    shortest = math.inf
+    for axis in range(2):
+        places, momenta, along = state[X + axis], state[UX + axis], state[UZ]
+        x = xx = u = uu = uz = 0.0
+        for i in range(count):
+            x, xx, uz = x + places[i], xx + places[i] ** 2, uz + along[i]
+            u, uu = u + momenta[i], uu + momenta[i] ** 2
+        ratio = max(xx - x * x / count, 0.0) / max(uu - u * u / count, 1e-30)
+        shortest = min(shortest, math.sqrt(ratio * (1 + (uz / count) ** 2)))
+    return shortest
