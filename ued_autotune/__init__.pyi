@@ -7,6 +7,7 @@ from .client.inference import infer as infer
 from .client.session import connect as connect
 from .client.session import tune as tune
 from .client.simulator import Simulator as Simulator
+from .client.sorting import sort as sort
 from .client.tracking import track as track
 from .client.tracking import track_many as track_many
 from .core.beam import Beam as Beam
@@ -23,4 +24,3 @@ from .physics.diffraction.renderer import GaussianBeam as GaussianBeam
 from .physics.tracking.openpmd import read_particles as read_particles
 from .physics.tracking.openpmd import write_particles as write_particles
 from .physics.tracking.tracker import Resolution as Resolution
-from .client.sorting import sort as sort

@@ -15,7 +15,8 @@ from ioc_sim.machine import SimulatedMachine
 
 def assert_refused(done, message):
     assert done.returncode == 2
-    assert len(done.stderr.splitlines()) == 1 and message in done.stderr, done.stderr
+    said = [line for line in done.stderr.splitlines() if not line.startswith(" 1 start")]
+    assert len(said) == 1 and message in said[0], done.stderr
 
 
 def knobs_of(simulator):

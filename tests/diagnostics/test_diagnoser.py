@@ -104,6 +104,7 @@ def test_another_camera_and_crystal_orientation(site):
         ({"charge_pc": 30, "divergence_x_urad": 12, "divergence_y_urad": 12}, "saturated"),
         ({"divergence_x_urad": 600, "divergence_y_urad": 600}, "merged peaks"),
         ({"energy_mev": 3.95}, "out of range"),
+        ({"pointing_y_urad": -1250}, "out of range"),
     ],
 )
 def test_an_unusable_frame_gets_its_status_and_no_numbers(diagnoser, renderer, changes, status):

@@ -123,8 +123,8 @@ def _read_shot_table(path: Path, asked: list[str]) -> dict[int, dict[str, Any]]:
         name
         for name in table.columns
         if name == "frame"
-        or any(parse_number(row[name]) is not None for row in table.rows)
-        and (name in asked)
+        or (any(parse_number(row[name]) is not None for row in table.rows)
+        and (name in asked))
     ]
     rows: dict[int, dict[str, Any]] = {}
     for index, (cells, numbers) in enumerate(

@@ -38,28 +38,42 @@ def of_fit(
         return without_pattern(counts, pattern)
     x, y, scale, var_x, var_y, _, scale_variance = fit.values[:7].tolist()
     width, spacing = (var_x * var_y) ** 0.25, pattern.spacing * scale
-    is_crowded = width > 0.1 * spacing
-    if (is_crowded and not fit.is_settled) or max(var_x, var_y) > (_WIDEST_PEAK * spacing) ** 2:
-        status, glow_width = without_pattern(counts, pattern)
-        return (
-            (status, glow_width)
-            if status == NO_BEAM
-            else (MERGED, min(np.fmax(glow_width, width), 2 * width))
-        )
-    if not _is_this_crystal(fit, cells, counts, pattern):
-        status, glow_width = without_pattern(counts, pattern)
-        if status == NO_BEAM or (status == MERGED and is_crowded):
-            return status, glow_width
-        return WRONG_CRYSTAL, math.nan
+    is_too_wide = max(var_x, var_y) > (_WIDEST_PEAK * spacing) ** 2
+    is_this_crystal = _is_this_crystal(fit, cells, counts, pattern)
     is_inside = (
-        fit.is_settled
-        and abs(math.log(scale)) <= math.log(largest_scale)
+        abs(math.log(max(scale, 1e-9))) <= math.log(largest_scale)
         and math.hypot(x, y) <= _FURTHEST_CENTRE * pattern.spacing
         and max(var_x / var_y, var_y / var_x) <= _LARGEST_ASPECT**2
         and scale_variance <= _LARGEST_SCALE_RMS**2 + 2 * fit.errors[at.SCALE_VAR]
         and min(var_x, var_y) > 0.7 * pattern.blur_variance
     )
-    return OK if is_inside else OUT_OF_RANGE, width
+    if fit.is_settled and is_this_crystal and is_inside and not is_too_wide:
+        return OK, width
+    status, glow_width = without_pattern(counts, pattern)
+    is_crowded = width > 0.1 * spacing
+    if status == NO_BEAM or (status == MERGED and is_crowded and not is_this_crystal):
+        return status, glow_width
+    if is_too_wide or (is_crowded and not fit.is_settled):
+        return MERGED, min(float(np.fmax(glow_width, width)), 2 * width)
+    if is_this_crystal:
+        return OUT_OF_RANGE, width
+    return OUT_OF_RANGE if _is_far_off_axis(counts, pattern) else WRONG_CRYSTAL, math.nan
+
+
+def _is_far_off_axis(counts: Counts, pattern: Pattern) -> bool:
+    """Whether one spot outshines all others, as only the direct beam does."""
+    _, xs, ys, means = _coarse_view(counts, pattern)
+    top = means.argmax()
+    others = means[np.hypot(xs - xs[top], ys - ys[top]) > 4]
+    return bool(math.hypot(xs[top], ys[top]) > 3.5 and means[top] > 5 * others.max(initial=0))
+
+
+def _coarse_view(counts: Counts, pattern: Pattern) -> tuple[float, Array, Array, Array]:
+    """Cells of a sixth of the peak spacing: their side; and x, y (in cells) and mean of those seen."""
+    side, (xs, ys) = pattern.spacing / 6, np.indices((15, 15)).reshape(2, -1) - 7.0
+    means = box_means(counts, side * xs, side * ys, side).astype(float)
+    is_seen = ~np.isnan(means)
+    return side, xs[is_seen], ys[is_seen], means[is_seen]
 
 
 def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:
@@ -71,10 +85,7 @@ def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:
 
 def _glow(counts: Counts, pattern: Pattern) -> tuple[float, float]:
     """How far the frame is from flat, in σ; and the width of a direct beam that floods it, or 0."""
-    side, (xs, ys) = pattern.spacing / 6, np.indices((15, 15)).reshape(2, -1) - 7.0
-    means = box_means(counts, side * xs, side * ys, side).astype(float)
-    is_seen = ~np.isnan(means)
-    means, xs, ys = means[is_seen], xs[is_seen], ys[is_seen]
+    side, xs, ys, means = _coarse_view(counts, pattern)
     if len(means) < 10:
         return 0.0, 0.0
     noise = (counts.read_variance + counts.shot_factor * abs(means.mean())) / side**2

@@ -22,6 +22,7 @@ _FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
 _WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
+_MOST_FAILURES = 10
 _SCORE_NOISE = 0.08
 
 
@@ -132,15 +133,19 @@ class Tuner:
         """A long step stops short of the edges, such as the emission limit, that it has not seen yet."""
         return self._planner.best_near(self._wants, self.posterior.narrowed(0.4), self._bold)
 
-    def _search(self, visits: Sequence[Visit]) -> Measure:
+    def _search(self, visits: Sequence[Visit]) -> Measure | Finish:
         """No pattern here. After the likeliest place has failed too, trust one member at a time."""
         failures = sum(not visit.beam.ok for visit in visits[1:])
+        if not failures:
+            return self._measure(self._short_of_bold(), "search")
+        if failures >= _MOST_FAILURES:
+            return Finish("best_effort", f"{failures} settings showed no usable pattern")
         member = self.posterior.members[5 * failures % len(self.posterior.members), None]
-        target = (
-            self._planner.best_near(self._wants, member, self._bold)
-            if failures
-            else self._short_of_bold()
-        )
+        target = self._planner.best_near(self._wants, member, self._bold)
+        # The model has just been wrong: each failure halves the step from the sharpest beam seen.
+        if seen := [visit for visit in visits if visit.beam.ok]:
+            safe = min(seen, key=lambda visit: visit.beam.divergence_urad).setting
+            target = safe + (target - safe) / 2**failures
         return self._measure(target, "search")
 
     def _gain(self, origin: Array, target: Array, doubt: float) -> float:

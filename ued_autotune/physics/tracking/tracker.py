@@ -18,8 +18,8 @@ from ued_autotune.physics.tracking.bunch import (
     SHARE,
     UX,
     UZ,
-    X,
     Bunch,
+    X,
     Z,
 )
 from ued_autotune.physics.tracking.emission import emit
