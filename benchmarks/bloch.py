@@ -3,8 +3,9 @@
     python -m venv peers && peers/bin/pip install abtem
     python benchmarks/bloch.py --peer-python peers/bin/python
 
-Each code runs at its cheapest setting that meets the reference's tolerance. The states have ten
-energies, which lets abTEM's multislice take a hundred tilts at once.
+abTEM runs at its cheapest setting that meets the reference's tolerance, and we at our cheapest
+that is at least as accurate as its faster method. The states have ten energies, which lets its
+multislice take a hundred tilts at once.
 """
 
 import argparse
@@ -55,11 +56,6 @@ def residual(g_max):
     return np.abs(ours(g_max, np.array([REFERENCE_STATE]))[0] - reference).sum() / reference.sum()
 
 
-cheapest = next(g_max for g_max in (3.0, 3.25, 3.5, 4.0, 5.0) if residual(g_max) <= TOLERANCE)
-results = {
-    f"ours, beams to {g_max:g} 1/Å": (residual(g_max), seconds(lambda g=g_max: ours(g, states), 5))
-    for g_max in (cheapest, G_MAX_PER_ANGSTROM)
-}
 job = {"cif": str(sample.cif), "hkl": hkl, "states": states.tolist(), "tolerance": TOLERANCE}
 job |= {
     "reference": reference.tolist(),
@@ -71,11 +67,16 @@ environment = os.environ | ONE_THREAD | {"NUMBA_NUM_THREADS": "1"}
 answer = subprocess.run(
     peer, input=json.dumps(job), stdout=subprocess.PIPE, text=True, env=environment, check=True
 )
-for method, found in json.loads(answer.stdout.splitlines()[-1]).items():
-    results[f"abTEM {method} at {found['setting']}, {found['timed']} timed"] = (
-        found["residual"],
-        found["seconds"],
-    )
+theirs = json.loads(answer.stdout.splitlines()[-1])
+to_match = min(theirs.values(), key=lambda found: found["seconds"])["residual"]
+cheapest = next(g_max for g_max in (3.0, 3.5, 3.75, 4.0, 5.0) if residual(g_max) <= to_match)
+results = {
+    f"ours, beams to {g_max:g} 1/Å": (residual(g_max), seconds(lambda g=g_max: ours(g, states), 5))
+    for g_max in (cheapest, G_MAX_PER_ANGSTROM)
+}
+for method, found in theirs.items():
+    name = f"abTEM {method} at {found['setting']}, {found['timed']} timed"
+    results[name] = found["residual"], found["seconds"]
 ours_s = next(iter(results.values()))[1]
 show(
     ["", "R", "s for 1,000", "over ours"],

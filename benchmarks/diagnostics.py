@@ -109,9 +109,7 @@ def accuracy(beams, count):
             100 * (np.abs(misses) < sigmas * errors).sum(axis=0) / np.isfinite(misses).sum(axis=0)
         )
 
-    print(
-        f"{beams.__name__}: {dict(statuses)}; {len(bounds)} spreads are bounds, and {np.mean(bounds):.1%} hold"
-    )
+    print(f"{dict(statuses)}; {len(bounds)} spreads are bounds, and {np.mean(bounds):.1%} hold")
     show(
         ["", *MEASURED],
         [

@@ -7,15 +7,19 @@ import argparse
 import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numba
 from common import command, seconds, show
 from threadpoolctl import threadpool_limits
 
+from ued_autotune.core.parallel import run_jobs
 from ued_autotune.core.site import load_site
 from ued_autotune.physics.tracking import push, rest_frame
 from ued_autotune.physics.tracking.tracker import Resolution, Tracker
+from ued_models.dataset import part_count
+from ued_models.std.recipe import StdRecipe
 
 KNOBS = dict(zip(load_site().knobs, (20.0, -10.0, 50.0, 0.0, 20.0, 0.182, 0.5), strict=True))
 
@@ -32,6 +36,21 @@ def datasets(stage, sizes):
             )
         rows.append([count, workers, wall_s, round(count / wall_s, 1), round(peak_mb)])
     show([f"dataset {stage}: rows", "cores", "s", "rows/s", "peak MB a process"], rows[1:])
+
+
+def draw(recipe, part):
+    return len(recipe.make_part(part)["frames"])
+
+
+def frames():
+    """Drawn in memory by two new processes, then also stored by the command."""
+    rows = []
+    for name, count, tracked_share in (("Gaussian", 10_000, 0.0), ("tracked", 2000, 1.0)):
+        recipe = StdRecipe(load_site(), count, tracked_share=tracked_share)
+        wall_s = seconds(lambda r=recipe: sum(run_jobs(partial(draw, r), range(part_count(r)), 2)))
+        rows.append([name, count, wall_s])
+    show(["beams", "frames", "s on two cores, start-up included"], rows)
+    datasets("std", [(10_000, 2), (100_000, 2)])
 
 
 def particles():
@@ -73,8 +92,8 @@ def vectors():
 
 
 PARTS = {
-    "frames": lambda: datasets("std", [(10_000, 2), (100_000, 2)]),
-    "runs": lambda: datasets("gts", [(1000, 2), (10_000, 2), (2000, 1)]),
+    "frames": frames,
+    "runs": lambda: datasets("gts", [(1000, 2), (10_000, 2), (3000, 1)]),
     "particles": particles,
     "vectors": vectors,
 }

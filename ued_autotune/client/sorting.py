@@ -28,7 +28,7 @@ _OWN_COLUMNS = ("file", "bin", "dropped", *Beam.columns())
 
 @dataclass(frozen=True)
 class Sorted:
-    """`labels` has each bin's value of the column `by`. A row of `shots` has `bin`, or why it was `dropped`."""
+    """`labels` are the bins' values of `by`. A shot has its `bin`, or why it was `dropped`."""
 
     by: str
     labels: list[float] | list[str]
@@ -123,8 +123,7 @@ def _read_shot_table(path: Path, asked: list[str]) -> dict[int, dict[str, Any]]:
         name
         for name in table.columns
         if name == "frame"
-        or (any(parse_number(row[name]) is not None for row in table.rows)
-        and (name in asked))
+        or (any(parse_number(row[name]) is not None for row in table.rows) and (name in asked))
     ]
     rows: dict[int, dict[str, Any]] = {}
     for index, (cells, numbers) in enumerate(

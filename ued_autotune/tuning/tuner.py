@@ -160,7 +160,7 @@ class Tuner:
         here, members = visits[-1], self.posterior.members
         margins = judgement.margins(self._planner, self._wants, members, here)
         unsure = [each for each in margins.values() if each.miss + SURE_SIGMAS * each.doubt > 0]
-        # Well off the middle of the tolerance, a small move is quicker than the frames that would settle it.
+        # Well off the middle, a small move is quicker than the frames that would settle it.
         is_off = any(each.miss > -0.4 and each.miss + 1 > 2 * each.doubt for each in unsure)
         there, now = self._planner.cost(
             self._wants, members, np.array([self._careful, here.setting])

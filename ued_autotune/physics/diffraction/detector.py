@@ -8,11 +8,11 @@ from scipy.special import ndtri
 
 from ued_autotune.core.imaging import Camera
 from ued_autotune.core.units import Array
-from ued_autotune.physics.compiled import kernel
+from ued_autotune.physics.compiled import inlined, kernel
 
 _NORMALS = ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
-_SMALL_MEAN, _SMALL_TERMS = 6.0, 23
-_CHUNK = 256
+_SMALL_MEAN, _SMALL_TERMS = 6.0, 21
+_CHUNK = 1024
 
 
 def open_pixels(camera: Camera, margin_px: float = 0.0) -> Array:
@@ -43,60 +43,76 @@ class Detector:
 
     def expose(self, electrons: Array, rng: np.random.Generator) -> Array:
         camera = self._camera
+        response = camera.gain_counts, camera.gain_noise_rel, camera.read_noise_counts
+        levels = np.array([*response, camera.offset_counts, camera.saturation_counts], np.float32)
         counts = _noisy_counts(
-            electrons.reshape(-1),
-            rng.bit_generator.random_raw(electrons.size),
-            _NORMALS,
-            np.float32(camera.gain_counts),
-            np.float32(camera.gain_noise_rel),
-            np.float32(camera.read_noise_counts),
+            electrons.reshape(-1), np.uint64(rng.integers(2**63)), _NORMALS, levels
         )
-        counts[self._hot] += self._hot_counts
-        if camera.stray_hits:
-            hits = rng.integers(counts.size, size=rng.poisson(camera.stray_hits))
-            counts[hits] += rng.exponential(camera.stray_hit_counts, len(hits))
-        counts += camera.offset_counts + 0.5
-        return np.clip(counts, 0, camera.saturation_counts).astype(np.uint16).reshape(camera.shape)
+        hits = rng.integers(counts.size, size=rng.poisson(camera.stray_hits))
+        hit_counts = rng.exponential(camera.stray_hit_counts, len(hits))
+        for pixels, extra in ((self._hot, self._hot_counts), (hits, hit_counts)):
+            counts[pixels] = np.minimum(counts[pixels] + extra, camera.saturation_counts)
+        return counts.reshape(camera.shape)
 
 
 @kernel
-def _noisy_counts(
-    means: Array, bits: Array, normals: Array, gain: Any, gain_noise: Any, read_noise: Any
-) -> Array:
+def _noisy_counts(means: Array, key: Any, normals: Array, levels: Array) -> Array:
     """Poisson draws without branches, so that they vectorise.
 
     Small means invert the exact distribution. Larger ones use its expansion about the normal,
-    which from a mean of 6 is right to under 1e-3 in each probability.
+    which from a mean of 6 is right to about 1e-3 in each probability.
     """
-    f = np.float32
-    counts = np.empty(len(means), np.float32)
-    small, term, total, drawn = np.empty((4, _CHUNK), np.float32)
+    f, u = np.float32, np.uint64
+    gain, gain_noise, read_noise, offset, limit = (
+        levels[0],
+        levels[1],
+        levels[2],
+        levels[3],
+        levels[4],
+    )
+    counts, bits = np.empty(len(means), np.uint16), np.empty(_CHUNK, np.uint64)
+    few, shot, read = np.empty(_CHUNK, f), np.empty(_CHUNK, f), np.empty(_CHUNK, f)
     for start in range(0, len(means), _CHUNK):
-        mean, random, out = means[start:], bits[start:], counts[start:]
+        mean, out = means[start:], counts[start:]
         size = min(_CHUNK, len(mean))
         for i in range(size):
-            small[i], total[i] = min(max(mean[i], f(0)), f(_SMALL_MEAN)), f(1)
-        for k in range(_SMALL_TERMS, 0, -1):
-            for i in range(size):
-                total[i] = f(1) + total[i] * small[i] * f(1 / k)
+            bits[i] = _scrambled(key + u(start + i) * u(0x9E3779B97F4A7C15))
         for i in range(size):
-            total[i] = total[i] * f(np.int32(random[i] >> np.uint64(40))) * f(2.0**-24) - f(1)
-            term[i], drawn[i] = f(1), f(0)
-        for k in range(1, _SMALL_TERMS):
-            for i in range(size):
-                drawn[i] += f(total[i] > f(0))
-                # The last term keeps clear of subnormal floats, which are slow.
-                term[i] = term[i] * small[i] * f(1 / k) + f(1e-20)
-                total[i] -= term[i]
+            shot[i], read[i] = normals[bits[i] & u(0xFFFF)], normals[(bits[i] >> u(16)) & u(0xFFFF)]
+            few[i] = f(np.int32(bits[i] >> u(40))) * f(2.0**-24)
         for i in range(size):
-            term[i] = normals[random[i] & np.uint64(0xFFFF)]
-            total[i] = normals[(random[i] >> np.uint64(16)) & np.uint64(0xFFFF)]
+            few[i] = _poisson_quantile(min(max(mean[i], f(0)), f(_SMALL_MEAN)), few[i])
         for i in range(size):
-            z, root = term[i], np.sqrt(max(mean[i], f(_SMALL_MEAN)))
-            large = (
-                mean[i] + root * z + (f(2) + z * z) * f(1 / 6) - z * (f(2) + z * z) / (f(72) * root)
-            )
-            hits = drawn[i] if mean[i] < f(_SMALL_MEAN) else max(np.floor(large), f(0))
+            z, root = shot[i], np.sqrt(max(mean[i], f(_SMALL_MEAN)))
+            many = mean[i] + root * z + (f(2) + z * z) * (f(1 / 6) - z / (f(72) * root))
+            hits = few[i] if mean[i] < f(_SMALL_MEAN) else max(np.floor(many), f(0))
             spread = np.sqrt(hits * (gain * gain_noise) ** 2 + read_noise**2)
-            out[i] = gain * hits + spread * total[i]
+            out[i] = np.int32(
+                min(max(offset + f(0.5) + gain * hits + spread * read[i], f(0)), limit)
+            )
     return counts
+
+
+@inlined
+def _scrambled(bits: Any) -> Any:
+    """SplitMix64: random bits from a counter, so that no draw waits for the one before."""
+    u = np.uint64
+    bits = (bits ^ (bits >> u(30))) * u(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> u(27))) * u(0x94D049BB133111EB)
+    return bits ^ (bits >> u(31))
+
+
+@inlined
+def _poisson_quantile(mean: Any, fraction: Any) -> Any:
+    f = np.float32
+    # exp(mean), a hair too small: were it too large, the last terms would be drawn too often.
+    total = f(1)
+    for k in range(7, 0, -1):
+        total = f(1) + total * (mean * f(1 / (8 * k)))
+    total = ((total * total) ** 2) ** 2 * f(1 - 2e-6)
+    left, term, count = total * fraction - f(1), f(1), f(0)
+    for k in range(1, _SMALL_TERMS):
+        count += f(left > f(0))
+        term = term * (mean * f(1 / k)) + f(1e-20)  # clear of subnormal floats, which are slow
+        left -= term
+    return count
