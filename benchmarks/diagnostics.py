@@ -201,12 +201,12 @@ def speed():
     show(["one frame, one core", "ms"], [[name, 1e3 * value] for name, value in times.items()])
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "frames.npy", frames)
-        runs = {copies: command("diagnose", *[path] * copies)[1:] for copies in (1, 10)}
+        runs = {copies: command("diagnose", *[path] * copies)[1:] for copies in (1, 3, 20)}
     show(
         ["diagnose: frames", "s, start-up included", "peak MB"],
         [[1000 * n, wall_s, round(mb)] for n, (wall_s, mb) in runs.items()],
     )
-    print(f"{9000 / (runs[10][0] - runs[1][0]):.0f} frames/s on two cores, start-up aside")
+    print(f"{17_000 / (runs[20][0] - runs[3][0]):.0f} frames/s on two cores, start-up aside")
 
 
 PARTS = {

@@ -163,3 +163,14 @@ def test_an_empty_frame_is_always_called_empty(diagnoser, renderer):
     rng = np.random.default_rng(907)
     frames = (renderer.frame(GaussianBeam(charge_pc=0), rng) for _ in range(500))
     assert {diagnoser(frame).status for frame in frames} == {"no beam"}
+
+
+def test_a_long_run_keeps_its_order_across_processes(renderer, tmp_path, monkeypatch):
+    monkeypatch.setattr("ued_autotune.client.diagnosis._FRAMES_WORTH_A_PROCESS", 8)
+    rng = np.random.default_rng(908)
+    np.save(tmp_path / "run.npy", [renderer.frame(GaussianBeam(5.0 * n), rng) for n in range(40)])
+    found = [
+        (n, beam.pointing_x_urad / 5)
+        for n, _, beam in ued.diagnose_files([tmp_path / "run.npy"], workers=2)
+    ]
+    assert np.array(found) == pytest.approx(np.arange(40).repeat(2).reshape(40, 2), abs=0.1)

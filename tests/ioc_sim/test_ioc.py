@@ -91,3 +91,11 @@ def test_each_seed_is_another_machine_left_as_an_operator_would(site, knobs):
         beam = machine.truth(machine.as_left_by_operator())
         assert 100 <= beam.divergence_urad <= 200 and 2.97 <= beam.energy_mev <= 3.09
     assert SimulatedMachine(site, 720, error_scale=0).actual(knobs) == knobs
+
+
+def test_closing_a_session_leaves_other_users_of_its_pvs_connected(simulator, pv):
+    with ued.connect(simulator.site) as first:
+        users_own = pv("GUN:PHASE_RBV")
+        ued.connect(simulator.site).close()
+        phase_deg = first.knobs()["gun_phase_deg"]
+    assert users_own.get() == phase_deg

@@ -120,3 +120,10 @@ def test_a_knob_that_does_not_arrive_fails_the_move_and_all_go_back(
 def test_a_second_writer_is_told_who_the_first_is(site):
     with sole_writer(site), pytest.raises(RefusedError, match=r"process \d+"), sole_writer(site):
         pass
+
+
+def test_a_knob_slower_than_the_site_says_is_waited_for(site, knobs, tmp_path):
+    slow = site.knobs | {"gun_phase_deg": revised(site.knobs["gun_phase_deg"], ramp_per_s=0.5)}
+    hardware = InProcessHardware(SimulatedMachine(revised(site, knobs=slow)), knobs)
+    guarded(hardware, site, tmp_path).move({"gun_phase_deg": 30})
+    assert hardware.readbacks()["gun_phase_deg"] == 30

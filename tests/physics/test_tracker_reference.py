@@ -21,7 +21,7 @@ def test_every_case_agrees_with_impact_t(site, reference, solver):
     "finer",
     [
         Resolution(particles=20_000),
-        Resolution(mesh=(48, 64)),
+        Resolution(mesh=(48, 128)),
         Resolution(step=0.3),
         Resolution("3d"),
     ],

@@ -2,21 +2,22 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.frame_files import StoredFrame, read_frames
-from ued_autotune.core.parallel import run_in_threads
-from ued_autotune.core.site import SiteLike, load_site
+from ued_autotune.core.parallel import run_jobs
+from ued_autotune.core.site import Site, SiteLike, load_site
 from ued_autotune.core.units import Array
 from ued_autotune.diagnostics.diagnoser import Diagnoser
-from ued_models.layers import one_thread
 from ued_models.store import model_stamp
 
 MOST_AVERAGED = 1000
 _FRAMES_PER_JOB = 8
+_FRAMES_WORTH_A_PROCESS = 1200  # read in about the time that one takes to start
 _latest: list[tuple[object, Diagnoser]] = []
 
 
@@ -47,30 +48,36 @@ def diagnose_files(
     *,
     average: int = 1,
     charge_pc: float | None = None,
-    workers: int | None = None,
+    workers: int | None = 1,
 ) -> Iterator[tuple[int, Path, Beam]]:
-    """For each frame, or each `average` of them: the first one's number from 0, its file, and the beam."""
+    """For each frame, or each `average` of them: the first's number from 0, its file, and the beam.
+
+    A long run goes on in `workers` processes (None: one a core), which a script may start only
+    under `if __name__ == "__main__":`.
+    """
     if not 1 <= average <= MOST_AVERAGED:
         raise InputError(f"the number of frames to average must be from 1 to {MOST_AVERAGED}")
-    diagnoser, frames = diagnoser_for(site), read_frames(map(Path, paths))
+    work, frames = (
+        partial(_read_job, load_site(site), average, charge_pc),
+        read_frames(map(Path, paths)),
+    )
+    size = average if average > 1 else _FRAMES_PER_JOB
+    jobs = iter(lambda: list(itertools.islice(frames, size)), [])
+    first = run_jobs(work, itertools.islice(jobs, _FRAMES_WORTH_A_PROCESS // size), 1)
+    results = itertools.chain.from_iterable(itertools.chain(first, run_jobs(work, jobs, workers)))
+    for index, (path, beam) in enumerate(results):
+        yield index * average, path, beam
 
-    def checked(frame: StoredFrame) -> Array:
+
+def _read_job(
+    site: Site, average: int, charge_pc: float | None, job: list[StoredFrame]
+) -> list[tuple[Path, Beam]]:
+    diagnoser = diagnoser_for(site)
+    for frame in job:
         try:
             diagnoser.check(frame.pixels)
         except InputError as error:
             raise InputError(f"{frame.path}, frame {frame.page}: {error}") from None
-        return frame.pixels
-
-    def work(job: list[StoredFrame]) -> list[tuple[Path, Beam]]:
-        if average > 1:
-            return [(job[0].path, diagnoser.average(map(checked, job), charge_pc))]
-        return [(frame.path, diagnoser(checked(frame), charge_pc)) for frame in job]
-
-    jobs = iter(
-        lambda: list(itertools.islice(frames, average if average > 1 else _FRAMES_PER_JOB)), []
-    )
-    with one_thread():
-        for index, (path, beam) in enumerate(
-            itertools.chain.from_iterable(run_in_threads(work, jobs, workers))
-        ):
-            yield index * average, path, beam
+    if average > 1:
+        return [(job[0].path, diagnoser.average((frame.pixels for frame in job), charge_pc))]
+    return [(frame.path, diagnoser(frame.pixels, charge_pc)) for frame in job]

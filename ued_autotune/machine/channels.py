@@ -20,7 +20,7 @@ class Channels:
     def __init__(self, names: Iterable[str]) -> None:
         _start_libca()
         with _quiet_about_the_repeater():
-            self._ids = {name: ca.create_channel(name, connect=False) for name in names}
+            self._ids = {name: ca.create_channel(name, callback=self._claim) for name in names}
         deadline = time.monotonic() + TIMEOUT_S
         while (missing := self._disconnected()) and time.monotonic() < deadline:
             ca.poll(2e-3)
@@ -30,6 +30,9 @@ class Channels:
             raise MachineError(
                 _unreachable(missing) if everything else f"no such PV: {', '.join(missing)}"
             )
+
+    def _claim(self, **_: Any) -> None:
+        """pyepics shares one channel among all users of a name, and lists their callbacks on it."""
 
     def _disconnected(self) -> list[str]:
         return [name for name, chid in self._ids.items() if not ca.isConnected(chid)]
@@ -77,8 +80,12 @@ class Channels:
             raise MachineError(f"cannot write {name}: {error}") from None
 
     def close(self) -> None:
-        for chid in self._ids.values():
-            ca.clear_channel(chid)
+        ca.use_initial_context()
+        for name, chid in self._ids.items():
+            users = ca.get_cache(name).callbacks
+            users.remove(self._claim)
+            if not users:  # clearing a channel that another still holds would crash the process
+                ca.clear_channel(chid)
         self._ids = {}
 
 

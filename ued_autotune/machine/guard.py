@@ -132,21 +132,24 @@ class Guard:
         self._hardware.clock.sleep(max(self._specs[name].settle_s for name in step))
 
     def _await_readbacks(self, wanted: Knobs, ramp_s: float) -> None:
-        clock = self._hardware.clock
+        """A knob that is slower than the site says is waited for, as long as it comes closer."""
+        clock, nearest = self._hardware.clock, math.inf
         deadline = clock.now_s() + 2 * ramp_s + _READBACK_GRACE_S
         while True:
             is_late, found = clock.now_s() > deadline, self._hardware.readbacks()
-            astray = [
-                k
-                for k, value in wanted.items()
-                if not abs(found[k] - value) <= self._specs[k].tolerance
-            ]
+            gaps = {
+                k: abs(found[k] - value) / self._specs[k].tolerance for k, value in wanted.items()
+            }
+            astray = [name for name, gap in gaps.items() if not gap <= 1]
             if not astray:
                 return
-            if is_late:
-                raise MachineError(
-                    "; ".join(_not_arrived(name, found[name], wanted[name]) for name in astray)
+            if sum(gaps.values()) < nearest - 1:
+                nearest, deadline = (
+                    sum(gaps.values()),
+                    max(deadline, clock.now_s() + _READBACK_GRACE_S),
                 )
+            elif is_late:
+                raise MachineError("; ".join(_not_arrived(k, found[k], wanted[k]) for k in astray))
             self.check()
             clock.sleep(_POLL_S)
 
