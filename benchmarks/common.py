@@ -1,10 +1,13 @@
 """What the benchmarks share."""
 
+import argparse
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from threadpoolctl import threadpool_limits
 
 from ued_autotune.core.loopback import private_loopback
 
@@ -40,6 +43,15 @@ def command(*arguments, **options):
     if os.waitstatus_to_exitcode(status) not in (0, 1):
         sys.exit(f"{' '.join(line)} failed")
     return output, time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def run_parts(description, parts):
+    """Run those of the named functions that the command line asks for, with BLAS on one thread."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    threadpool_limits(1)
+    for part in parser.parse_args().parts:
+        parts[part]()
 
 
 def show(headings, rows):

@@ -7,16 +7,14 @@ intensities and the camera known exactly. It comes from differences of the rende
 with Gaussian noise of the Poisson and read variance.
 """
 
-import argparse
 import tempfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import command, seconds, show
+from common import command, run_parts, seconds, show
 from scipy.optimize import least_squares
-from threadpoolctl import threadpool_limits
 
 import ued_autotune as ued
 from ued_autotune.core.beam import MEASURED
@@ -216,8 +214,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    threadpool_limits(1)
-    for part in parser.parse_args().parts:
-        PARTS[part]()
+    run_parts(__doc__, PARTS)

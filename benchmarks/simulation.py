@@ -3,7 +3,6 @@
 python benchmarks/simulation.py frames runs particles vectors
 """
 
-import argparse
 import re
 import shutil
 import tempfile
@@ -11,8 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numba
-from common import command, seconds, show
-from threadpoolctl import threadpool_limits
+from common import command, run_parts, seconds, show
 
 from ued_autotune.core.parallel import run_jobs
 from ued_autotune.core.site import load_site
@@ -99,8 +97,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    threadpool_limits(1)
-    for part in parser.parse_args().parts:
-        PARTS[part]()
+    run_parts(__doc__, PARTS)

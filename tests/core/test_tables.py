@@ -41,6 +41,7 @@ def test_tables_as_people_save_them(tmp_path, text):
             "laser_x_um,gun_phase_deg\n1,2\n\n1,nan\n",
             r"row 4, gun_phase_deg: 'nan' is not a finite",
         ),
+        ("laser_x_um,gun_phase_deg\n# a note\n1,2\n#VALUE!,2\n", "row 4, laser_x_um: '#VALUE!'"),
         ("laser_x_um,gun_phase_deg\n1\n", "row 2, gun_phase_deg: the cell is empty"),
         ("laser_x_um,gun_phase_deg\n1,5,20\n", "row 2: a value has no column name"),
         ("laser_x_um;gun_phase_deg\n1,250;20\n", "decimals or thousands"),

@@ -71,6 +71,7 @@ def test_a_map_gives_the_beam_of_the_formula_that_it_samples(site, knobs, tmp_pa
             "row 6: the first column is not sorted",
         ),
         ({"change": lambda lines: ["0 nan", *lines[1:]]}, "row 1: 'nan' is not a finite number"),
+        ({"change": lambda lines: [*lines[:2], "#N/A 1", *lines[3:]]}, "row 3: '#N/A' is not"),
         ({"row": "{:.6g} {:.5g} 0"}, "row 1: 3 columns"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.files import read_text
-from ued_autotune.core.tables import LARGEST_TABLE_ROWS, parse_number
+from ued_autotune.core.tables import COMMENT, LARGEST_TABLE_ROWS, parse_number
 from ued_autotune.core.units import Array
 
 _FEWEST_POINTS = 4
@@ -29,10 +29,12 @@ def read_curve(path: Path) -> Curve:
     points: list[list[float]] = []
     rows: list[int] = []
     for row, line in enumerate(read_text(path).splitlines(), 1):
-        cells = _cells(re.split(r"[#!]", line, maxsplit=1)[0])
+        cells = _cells(re.split(rf"{COMMENT.pattern}|!", line, maxsplit=1)[0])
         numbers = [parse_number(cell) for cell in cells]
         is_data = cells and all(
-            number is not None or cell.lower().lstrip("+-") in ("nan", "inf")
+            number is not None
+            or cell.startswith("#")
+            or cell.lower().lstrip("+-") in ("nan", "inf")
             for cell, number in zip(cells, numbers, strict=True)
         )
         if not points and not is_data:

@@ -16,6 +16,8 @@ from ued_autotune.core.files import read_text
 LARGEST_TABLE_ROWS = 1_000_000
 _HEADER_WITHIN_LINES = 100
 _TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False}
+# A hash begins a comment, unless it begins a spreadsheet's error value.
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 _SEPARATORS = ",;\t| "
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?", re.ASCII)
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -94,7 +96,7 @@ def read_table(
         )
         table = Table(path, [name for name in columns if name], [], [])
         for line, row in cells:
-            if not any(row) or row[0].startswith("#") or list(map(column_name, row)) == columns:
+            if not any(row) or _is_comment(row) or list(map(column_name, row)) == columns:
                 continue
             pairs = list(itertools.zip_longest(columns, row, fillvalue=""))
             if any(cell and not name for name, cell in pairs):
@@ -108,6 +110,11 @@ def read_table(
     if not table.rows:
         raise InputError(f"{path}: no rows below the header")
     return table
+
+
+def _is_comment(row: list[str]) -> bool:
+    """A first cell such as `#1` or `#N/A` is data: passing over its row would lose it silently."""
+    return row[0].split()[:1] == ["#"] or (bool(COMMENT.match(row[0])) and not any(row[1:]))
 
 
 def _split(lines: list[str], separator: str, start: int = 0) -> Iterator[tuple[int, list[str]]]:

@@ -11,8 +11,8 @@ from ued_autotune.core.errors import InputError
 
 # Of one shot's error, the part that comes from the peaks' shape and so is the same in every shot.
 _COMMON_SHARE = {
-    "divergence_x_urad": 0.6,
-    "divergence_y_urad": 0.6,
+    "divergence_x_urad": 1.0,
+    "divergence_y_urad": 1.0,
     "energy_mev": 0.4,
     "signal_rel": 0.6,
 }
