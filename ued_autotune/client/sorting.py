@@ -84,7 +84,7 @@ def sort(
         raise InputError(
             f"{table}: its {len(given)} rows are not one for each of the frames 0 to {len(read) - 1}"
         )
-    shots = [
+    shots: list[dict[str, Any]] = [
         {"frame": n, "bin": math.nan, "dropped": ""}
         | (given[n] if given else {})
         | beam.as_dict()
