@@ -33,7 +33,7 @@ def test_any_gaussian_beam_in_range_is_read_within_its_errors(diagnoser, rendere
 
 def test_error_bars_are_honest_and_near_the_counting_limit(diagnoser, renderer):
     rng = np.random.default_rng(903)
-    shots = [diagnoser(renderer.frame(BEAM, rng)) for _ in range(200)]
+    shots = [diagnoser(renderer.frame(BEAM, rng)) for _ in range(800)]
     assert np.std([sigmas(shot, BEAM, MEASURED) for shot in shots], axis=0) == pytest.approx(
         [1] * 6, abs=0.3
     )

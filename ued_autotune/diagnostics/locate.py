@@ -13,6 +13,7 @@ from ued_models.std.pattern import Pattern, Start
 _CELLS_PER_SPACING = 26
 _FILTER_HALF_WIDTHS = (1, 2, 4)
 _MOST_PEAKS = 12
+_DIRECT_SIGMAS = 60.0  # a direct beam fainter than this has no reflections that could be seen
 _CENTRE_REACH = 0.75  # of the peak spacing, from the axis
 _SCALE_MARGIN = 1.12  # patterns a little outside the energy range are found, and refused as such
 
@@ -46,9 +47,8 @@ def locate(counts: Counts, pattern: Pattern, largest_scale: float) -> Start:
     # The lattice repeats, but the direct beam does not: it is hidden, or among the brightest cells.
     at_centre = _window(means, int(corner.imag), int(corner.real), size).ravel()
     hidden_score, hidden = best(np.isnan(at_centre))
-    visible_score, visible = best(
-        at_centre > level + 0.3 * (np.fmax.reduce(means, axis=None) - level)
-    )
+    bright = max(0.3 * (np.fmax.reduce(means, axis=None) - level), _DIRECT_SIGMAS * noise)
+    visible_score, visible = best(at_centre > level + bright)
     if visible_score > hidden_score and (
         hidden_score < -1e8 or _outshines(counts, pattern, visible, level, side)
     ):
@@ -65,8 +65,8 @@ def _outshines(counts: Counts, pattern: Pattern, start: Start, level: float, sid
     """Whether the spot at the centre is bright enough, beside the others, to be the direct beam."""
     peaks = start.scale * pattern.offsets[: pattern.strong + 1]
     means = box_means(counts, start.x + peaks[:, 0], start.y + peaks[:, 1], 3.0 * side) - level
-    per_intensity = means / pattern.intensities[: pattern.strong + 1]
-    return not per_intensity[0] < 0.12 * _median(per_intensity[1:])
+    expected = pattern.intensities[0] / pattern.intensities[1:].max()
+    return not means[0] < 0.2 * expected * np.fmax.reduce(means[1:])
 
 
 @kernel

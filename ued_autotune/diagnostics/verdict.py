@@ -26,7 +26,7 @@ _WIDEST_PEAK = 0.26  # of the peak spacing
 _FURTHEST_CENTRE = 0.75  # likewise
 _LARGEST_ASPECT = 3.0
 _LARGEST_SCALE_RMS = 0.03
-_FEWEST_SIGMAS = 7.0
+_FEWEST_SIGMAS, _BEYOND_NOISE_SIGMAS = 7.0, 30.0
 
 
 def of_fit(
@@ -36,6 +36,12 @@ def of_fit(
     is_finite = math.isfinite(fit.values.sum() + fit.errors.sum())
     if not (is_finite and fit.signal > _FEWEST_SIGMAS * fit.signal_error):
         return without_pattern(counts, pattern)
+    # The best of many trial patterns can look significant in pure noise. A real beam also glows.
+    if (
+        fit.signal < _BEYOND_NOISE_SIGMAS * fit.signal_error
+        and _glow(counts, pattern)[0] < _FEWEST_SIGMAS
+    ):
+        return NO_BEAM, math.nan
     x, y, scale, var_x, var_y, _, scale_variance = fit.values[:7].tolist()
     width, spacing = (var_x * var_y) ** 0.25, pattern.spacing * scale
     is_too_wide = max(var_x, var_y) > (_WIDEST_PEAK * spacing) ** 2
@@ -51,18 +57,20 @@ def of_fit(
         return OK, width
     status, glow_width = without_pattern(counts, pattern)
     is_crowded = width > 0.1 * spacing
-    if status == NO_BEAM or (status == MERGED and is_crowded and not is_this_crystal):
+    if status == NO_BEAM or (
+        not is_this_crystal and (status == OUT_OF_RANGE or (status == MERGED and is_crowded))
+    ):
         return status, glow_width
     if is_too_wide or (is_crowded and not fit.is_settled):
         return MERGED, min(float(np.fmax(glow_width, width)), 2 * width)
-    if is_this_crystal:
-        return OUT_OF_RANGE, width
-    return OUT_OF_RANGE if _is_far_off_axis(counts, pattern) else WRONG_CRYSTAL, math.nan
+    return (OUT_OF_RANGE, width) if is_this_crystal else (WRONG_CRYSTAL, math.nan)
 
 
 def _is_far_off_axis(counts: Counts, pattern: Pattern) -> bool:
     """Whether one spot outshines all others, as only the direct beam does."""
     _, xs, ys, means = _coarse_view(counts, pattern)
+    if not len(means):
+        return False
     top = means.argmax()
     others = means[np.hypot(xs - xs[top], ys - ys[top]) > 4]
     return bool(math.hypot(xs[top], ys[top]) > 3.5 and means[top] > 5 * others.max(initial=0))
@@ -80,6 +88,8 @@ def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:
     sigmas, width = _glow(counts, pattern)
     if sigmas < _FEWEST_SIGMAS:
         return NO_BEAM, math.nan
+    if _is_far_off_axis(counts, pattern):
+        return OUT_OF_RANGE, math.nan
     return (MERGED, width) if width > 0 else (TOO_FAINT, math.nan)
 
 
