@@ -39,7 +39,7 @@ def of_fit(
     # The best of many trial patterns can look significant in pure noise. A real beam also glows.
     if (
         fit.signal < _BEYOND_NOISE_SIGMAS * fit.signal_error
-        and _glow(counts, pattern)[0] < _FEWEST_SIGMAS
+        and without_pattern(counts, pattern)[0] == NO_BEAM
     ):
         return NO_BEAM, math.nan
     x, y, scale, var_x, var_y, _, scale_variance = fit.values[:7].tolist()
@@ -66,47 +66,38 @@ def of_fit(
     return (OUT_OF_RANGE, width) if is_this_crystal else (WRONG_CRYSTAL, math.nan)
 
 
-def _is_far_off_axis(counts: Counts, pattern: Pattern) -> bool:
+def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:
+    """The status and coarse width from the frame's light alone, on cells of a sixth of the spacing."""
+    side, (xs, ys) = pattern.spacing / 6, np.indices((15, 15)).reshape(2, -1) - 7.0
+    means = box_means(counts, side * xs, side * ys, side).astype(float)
+    is_seen = ~np.isnan(means)
+    xs, ys, means = xs[is_seen], ys[is_seen], means[is_seen]
+    if len(means) < 10:
+        return NO_BEAM, math.nan
+    noise = (counts.read_variance + counts.shot_factor * abs(means.mean())) / side**2
+    if (means.var() / noise - 1) * math.sqrt(len(means) / 2) < _FEWEST_SIGMAS:
+        return NO_BEAM, math.nan
+    if _is_far_off_axis(xs, ys, means):
+        return OUT_OF_RANGE, math.nan
+    width = side * _glow_width(xs, ys, means)
+    is_flooded = np.median(means) > 3 * math.sqrt(noise) and width > 0.2 * pattern.spacing
+    return (MERGED, width) if is_flooded else (TOO_FAINT, math.nan)
+
+
+def _is_far_off_axis(xs: Array, ys: Array, means: Array) -> bool:
     """Whether one spot outshines all others, as only the direct beam does."""
-    _, xs, ys, means = _coarse_view(counts, pattern)
-    if not len(means):
-        return False
     top = means.argmax()
     others = means[np.hypot(xs - xs[top], ys - ys[top]) > 4]
     return bool(math.hypot(xs[top], ys[top]) > 3.5 and means[top] > 5 * others.max(initial=0))
 
 
-def _coarse_view(counts: Counts, pattern: Pattern) -> tuple[float, Array, Array, Array]:
-    """Cells of a sixth of the peak spacing: their side; and x, y (in cells) and mean of those seen."""
-    side, (xs, ys) = pattern.spacing / 6, np.indices((15, 15)).reshape(2, -1) - 7.0
-    means = box_means(counts, side * xs, side * ys, side).astype(float)
-    is_seen = ~np.isnan(means)
-    return side, xs[is_seen], ys[is_seen], means[is_seen]
-
-
-def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:
-    sigmas, width = _glow(counts, pattern)
-    if sigmas < _FEWEST_SIGMAS:
-        return NO_BEAM, math.nan
-    if _is_far_off_axis(counts, pattern):
-        return OUT_OF_RANGE, math.nan
-    return (MERGED, width) if width > 0 else (TOO_FAINT, math.nan)
-
-
-def _glow(counts: Counts, pattern: Pattern) -> tuple[float, float]:
-    """How far the frame is from flat, in σ; and the width of a direct beam that floods it, or 0."""
-    side, xs, ys, means = _coarse_view(counts, pattern)
-    if len(means) < 10:
-        return 0.0, 0.0
-    noise = (counts.read_variance + counts.shot_factor * abs(means.mean())) / side**2
-    sigmas = (means.var() / noise - 1) * math.sqrt(len(means) / 2)
+def _glow_width(xs: Array, ys: Array, means: Array) -> float:
+    """The rms width, in cells, of a direct beam that floods the frame."""
     # A Gaussian's logarithm is a paraboloid. Bright cells, where the direct beam rules, count most.
     weights = np.maximum(means, 1e-3)
     terms = np.array([np.ones(len(xs)), xs, ys, xs * xs + ys * ys]) * weights
     fall = np.linalg.lstsq(terms.T, weights * np.log(weights))[0][3]
-    width = side / math.sqrt(max(-2 * fall, 1e-2))
-    is_flooded = np.median(means) > 3 * math.sqrt(noise) and width > 0.2 * pattern.spacing
-    return sigmas, width if is_flooded else 0.0
+    return 1 / math.sqrt(max(-2 * fall, 1e-2))
 
 
 def _is_this_crystal(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> bool:

@@ -37,7 +37,7 @@ def make_examples(recipe: StdRecipe, part: int) -> dict[str, Array]:
             and frame.max() < real.saturation_counts
             and all(np.isfinite(v).all() for v in row.values())
         ):
-            rows.append(row | {"tracked": recipe.is_tracked(part), "tilted": sample != site.sample})
+            rows.append(row | {"tracked": recipe.is_tracked(part)})
     return {name: np.array([row[name] for row in rows], np.float32) for name in rows[0]}
 
 
