@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
-import safetensors.torch
-from torch import Tensor, nn
+import safetensors.numpy
 
 from ued_autotune.core.errors import InputError, check_version
 from ued_autotune.core.files import read_text, whole_file
 from ued_autotune.core.site import Site
+from ued_autotune.core.units import Array
 
 MODEL_FORMAT = 1
 SHIPPED = Path(__file__).with_name("weights")
 
 
 def save_model(
-    folder: Path, stage: str, network: nn.Module, card: dict[str, Any]
+    folder: Path, stage: str, arrays: dict[str, Array], card: dict[str, Any]
 ) -> dict[str, Any]:
-    weights = safetensors.torch.save(network.state_dict())
+    weights = safetensors.numpy.save(arrays)
     card = {"version": MODEL_FORMAT, "stage": stage, "id": _identity(weights), **card}
     folder.mkdir(parents=True, exist_ok=True)
     with (
@@ -45,7 +45,7 @@ def model_stamp(site: Site, stage: str) -> int:
     return _card_path(site, stage).stat().st_mtime_ns
 
 
-def read_model(site: Site, stage: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_model(site: Site, stage: str) -> tuple[dict[str, Any], dict[str, Array]]:
     path = _card_path(site, stage)
     try:
         card = dict(json.loads(read_text(path)))
@@ -53,7 +53,7 @@ def read_model(site: Site, stage: str) -> tuple[dict[str, Any], dict[str, Tensor
         weights = path.with_suffix(".safetensors").read_bytes()
         if _identity(weights) != card.get("id"):
             raise InputError(f"{path}: the weights beside it are not the ones that it describes")
-        return card, safetensors.torch.load(weights)
+        return card, safetensors.numpy.load(weights)
     except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path}: cannot load this model: {error}") from None
 

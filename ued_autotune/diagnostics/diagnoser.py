@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ued_autotune.core.beam import OK, Beam
 from ued_autotune.core.errors import InputError
@@ -13,18 +12,18 @@ from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array, wavelength_angstrom
 from ued_autotune.diagnostics import verdict
 from ued_autotune.diagnostics.alignment import AlignedSum
-from ued_autotune.diagnostics.locate import locate
+from ued_autotune.diagnostics.locate import Locator
 from ued_autotune.diagnostics.pooling import pooled
 from ued_autotune.physics.diffraction.crystal import rotation
-from ued_models.layers import one_thread
+from ued_models.dense import Dense
 from ued_models.std import views
 from ued_models.std.cells import make_cells
 from ued_models.std.conversion import beam_of
+from ued_models.std.correction import corrections
 from ued_models.std.counts import Counter, Counts
 from ued_models.std.likelihood import Fit, fit_gaussian
-from ued_models.std.networks import StdNetworks
 from ued_models.std.pattern import Start, expected_pattern
-from ued_models.std.shape import describe_shape
+from ued_models.std.shape import Shape, describe_shape
 from ued_models.store import read_model
 
 _MOST_FITS = 3
@@ -52,9 +51,11 @@ class Diagnoser:
         self._largest_scale = (
             wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
         )
+        self._locate = Locator(self.pattern, site.camera, self._largest_scale)
         self.card, weights = read_model(site, "std")
-        self._networks = StdNetworks().requires_grad_(False)
-        self._networks.load_state_dict(weights)
+        self._peak, self._polar, self._shape = (
+            Dense(weights, name) for name in ("peak", "polar", "shape.layers")
+        )
 
     def __call__(self, frame: Array, charge_pc: float | None = None) -> Beam:
         """`charge_pc`, the charge that was set, only scales `signal_rel`."""
@@ -115,26 +116,20 @@ class Diagnoser:
 
     def read(self, counts: Counts, electrons: Array | None = None) -> Reading:
         """`electrons`, the single shot behind `counts`, is looked at for saturation."""
-        with torch.inference_mode(), one_thread():
-            start = self._start(counts)
-            if start is None:
-                return Reading(*verdict.without_pattern(counts, self.pattern))
-            cells, fit = self._fit(counts, start)
-            status = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
-            if (
-                status[0] == OK
-                and electrons is not None
-                and verdict.is_saturated(electrons, fit, counts, self.pattern, self.site.camera)
-            ):
-                status = verdict.SATURATED, status[1]
-            if status[0] != OK:
-                return Reading(*status)
-            shape = describe_shape(fit, cells, counts, self.pattern)
-            inputs = (torch.from_numpy(each.astype(np.float32)[None]) for each in shape)
-            changes, errors, _ = self._networks.shape(*inputs)
-        return Reading(
-            *status, shape.estimates + changes[0].numpy(), errors[0].numpy().astype(float)
-        )
+        start = self._start(counts)
+        if start is None:
+            return Reading(*verdict.without_pattern(counts, self.pattern))
+        cells, fit = self._fit(counts, start)
+        status, width = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
+        if status != OK:
+            return Reading(status, width)
+        if electrons is not None and verdict.is_saturated(
+            electrons, fit, counts, self.pattern, self.site.camera
+        ):
+            return Reading(verdict.SATURATED, width)
+        shape = Shape._make(each[None] for each in describe_shape(fit, cells, counts, self.pattern))
+        changes, errors = corrections(np, self._shape(shape.profile), shape)
+        return Reading(OK, width, shape.estimates[0] + changes[0], errors[0])
 
     def _fit(self, counts: Counts, start: Start) -> tuple[Array, Fit]:
         """Cells are laid out for the start, so a fit that ends far from it is done again."""
@@ -157,11 +152,11 @@ class Diagnoser:
     def _start(self, counts: Counts) -> Start | None:
         """The paper's steps: brightest peaks, recentring, then the polar transform."""
         pattern = self.pattern
-        start = locate(counts, pattern, self._largest_scale)
+        start = self._locate(counts)
         rows = views.brightest_peaks(counts, pattern, start)
         if len(rows) < 2:
             return None
-        crops = torch.from_numpy(views.peak_crops(counts, pattern, start, rows))
-        start = views.recentred(pattern, start, rows, self._networks.peak(crops).numpy())
-        polar = torch.from_numpy(views.polar_view(counts, pattern, start, rows))
-        return views.rescaled(pattern, start, rows, self._networks.polar(polar).numpy())
+        crops = views.peak_crops(counts, pattern, start, rows)
+        start = views.recentred(pattern, start, rows, self._peak(crops))
+        polar = views.polar_view(counts, pattern, start, rows)
+        return views.rescaled(pattern, start, rows, self._polar(polar))

@@ -1,59 +1,82 @@
 """Finding the pattern in a frame, and indexing it, without a first guess."""
 
+import cmath
 import math
 from typing import Any
 
 import numpy as np
 
+from ued_autotune.core.imaging import Camera
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import inlined, kernel
 from ued_models.std.counts import Counts, box_means, box_sum
-from ued_models.std.pattern import Pattern, Start
+from ued_models.std.pattern import CENTRE_REACH, Pattern, Start
 
 _CELLS_PER_SPACING = 26
 _FILTER_HALF_WIDTHS = (1, 2, 4)
 _MOST_PEAKS = 12
 _DIRECT_SIGMAS = 60.0  # a direct beam fainter than this has no reflections that could be seen
-_CENTRE_REACH = 0.75  # of the peak spacing, from the axis
 _SCALE_MARGIN = 1.12  # patterns a little outside the energy range are found, and refused as such
 
 
-def locate(counts: Counts, pattern: Pattern, largest_scale: float) -> Start:
-    """The centre and scale at which the strong reflections all lie on spots of like brightness."""
-    side = max(round(pattern.spacing / _CELLS_PER_SPACING), 1)
-    means = _cell_means(counts, side)
-    level = _median(means[::4, ::4])
-    noise = math.sqrt(counts.read_variance + counts.shot_factor * abs(level)) / side
-    spots = _spot_map(means, level, 4 * noise)
+class Locator:
+    """Points are complex here: column + i row, in cells of `side` pixels."""
 
-    # Points are complex here: column + i row, in cells.
-    turn, axis = complex(counts.cos, counts.sin), complex(counts.axis_x, counts.axis_y)
-    offsets = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1] @ (1, 1j) * turn / side
-    log_reach = math.log(largest_scale * _SCALE_MARGIN)
-    steps = int(2.4 * log_reach * abs(offsets[0])) + 2
-    scales = np.exp(log_reach * (2 * np.arange(steps) / (steps - 1) - 1))
-    size = 2 * int(_CENTRE_REACH * pattern.spacing / side) + 1
-    corner = complex(np.round(axis / side)) - size // 2 * (1 + 1j)
-    shifts = np.round(corner + scales[:, None] * offsets)
-    scores, which = _search(spots, shifts.imag.astype(int), shifts.real.astype(int), size)
+    def __init__(self, pattern: Pattern, camera: Camera, largest_scale: float) -> None:
+        self._pattern = pattern
+        side = self._side = max(round(pattern.spacing / _CELLS_PER_SPACING), 1)
+        self._turn = cmath.rect(1, math.radians(camera.rotation_deg))
+        self._axis = complex(*camera.axis_px)
+        peaks = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1]
+        offsets, log_reach = peaks @ (1, 1j) * self._turn / side, math.log(largest_scale * _SCALE_MARGIN)
+        steps = int(2.4 * log_reach * abs(offsets[0])) + 2
+        self._scales = np.exp(np.linspace(-log_reach, log_reach, steps))
+        self._size = 2 * int(CENTRE_REACH * pattern.spacing / side) + 1
+        self._corner = complex(np.round(self._axis / side)) - self._size // 2 * (1 + 1j)
+        shifts = np.round(self._corner + self._scales[:, None] * offsets)
+        self._tops, self._lefts = shifts.imag.astype(int), shifts.real.astype(int)
 
-    def best(allowed: Array) -> tuple[float, Start]:
-        candidates = np.where(allowed, scores, -np.inf)
-        n = int(candidates.argmax())
-        pixel = (corner + complex(n % size + 0.5, n // size + 0.5)) * side - (0.5 + 0.5j)
-        centre = (pixel - axis) / turn
-        return candidates[n], Start(centre.real, centre.imag, float(scales[which[n]]))
+    def __call__(self, counts: Counts) -> Start:
+        """The centre and scale at which the strong reflections all lie on spots of like brightness."""
+        means = _cell_means(counts, self._side)
+        level = _median(means[::4, ::4])
+        noise = math.sqrt(counts.read_variance + counts.shot_factor * abs(level)) / self._side
+        spots = _spot_map(means, level, 4 * noise)
+        scores, which = _search(spots, self._tops, self._lefts, self._size)
+        # The lattice repeats, but the direct beam does not: it is hidden, or among the brightest cells.
+        bright = level + max(0.3 * (np.fmax.reduce(means, None) - level), _DIRECT_SIGMAS * noise)
+        corner = int(self._corner.imag), int(self._corner.real)
+        hidden, visible = _best_centres(scores, means, *corner, bright)
+        start = self._start(visible, which)
+        if visible[0] > hidden[0] and (
+            hidden[0] < -1e8 or _outshines(counts, self._pattern, start, level, self._side)
+        ):
+            return start
+        return self._start(hidden, which)
 
-    # The lattice repeats, but the direct beam does not: it is hidden, or among the brightest cells.
-    at_centre = _window(means, int(corner.imag), int(corner.real), size).ravel()
-    hidden_score, hidden = best(np.isnan(at_centre))
-    bright = max(0.3 * (np.fmax.reduce(means, axis=None) - level), _DIRECT_SIGMAS * noise)
-    visible_score, visible = best(at_centre > level + bright)
-    if visible_score > hidden_score and (
-        hidden_score < -1e8 or _outshines(counts, pattern, visible, level, side)
-    ):
-        return visible
-    return hidden
+    def _start(self, best: tuple[float, int, int], which: Array) -> Start:
+        _, row, column = best
+        pixel = (self._corner + complex(column + 0.5, row + 0.5)) * self._side - (0.5 + 0.5j)
+        centre = (pixel - self._axis) / self._turn
+        return Start(centre.real, centre.imag, float(self._scales[which[row, column]]))
+
+
+@kernel
+def _best_centres(
+    scores: Array, means: Array, top: int, left: int, bright: float
+) -> tuple[tuple[float, int, int], tuple[float, int, int]]:
+    """The best score, with its row and column: among hidden centres, and among bright ones."""
+    size = len(scores)
+    at_centre = _window(means, top, left, size, size)
+    hidden = visible = (-math.inf, 0, 0)
+    for i in range(size):
+        for j in range(size):
+            here = np.float64(scores[i, j]), i, j
+            if np.isnan(at_centre[i, j]) and here[0] > hidden[0]:
+                hidden = here
+            if at_centre[i, j] > bright and here[0] > visible[0]:
+                visible = here
+    return hidden, visible
 
 
 def _median(values: Array) -> float:
@@ -70,11 +93,11 @@ def _outshines(counts: Counts, pattern: Pattern, start: Start, level: float, sid
 
 
 @kernel
-def _window(image: Array, top: int, left: int, size: int) -> Array:
-    """A square of the image, with NaN beyond its edges."""
-    window = np.full((size, size), np.nan, np.float32)
-    first, last = max(-left, 0), min(image.shape[1] - left, size)
-    for i in range(max(-top, 0), min(image.shape[0] - top, size)):
+def _window(image: Array, top: int, left: int, height: int, width: int) -> Array:
+    """A part of the image, with NaN beyond its edges."""
+    window = np.full((height, width), np.nan, np.float32)
+    first, last = max(-left, 0), min(image.shape[1] - left, width)
+    for i in range(max(-top, 0), min(image.shape[0] - top, height)):
         source, into = image[top + i, left + first :], window[i, first:]
         for j in range(last - first):
             into[j] = source[j]
@@ -84,26 +107,37 @@ def _window(image: Array, top: int, left: int, size: int) -> Array:
 @kernel
 def _search(spots: Array, tops: Array, lefts: Array, size: int) -> tuple[Array, Array]:
     """For size × size centres, the best score and its scale. Corners go by scale and by peak."""
-    f, count = np.float32, size * size
+    f, (scales, peaks) = np.float32, tops.shape
+    # Each peak's region is copied once, and all have one stride: then a scale is one flat loop.
+    corners, side = np.empty((peaks, 2), np.int64), size
+    for peak in range(peaks):
+        for axis, places in enumerate((tops, lefts)):
+            corners[peak, axis] = min(places[0, peak], places[-1, peak])
+            side = max(side, size + abs(places[0, peak] - places[-1, peak]))
+    regions = [_window(spots, corners[k, 0], corners[k, 1], side + 1, side) for k in range(peaks)]
+    count = size * side
     scores, which = np.full(count, -np.inf, np.float32), np.zeros(count, np.int32)
-    for scale in range(len(tops)):
-        sums = np.zeros((3, count), np.float32)
-        seen, total, squares = sums[0], sums[1], sums[2]
-        for peak in range(tops.shape[1]):
-            window = _window(spots, tops[scale, peak], lefts[scale, peak], size).reshape(count)
-            for n in range(count):
+    seen, total, squares = np.zeros(count, f), np.zeros(count, f), np.zeros(count, f)
+    for scale in range(scales):
+        for peak in range(peaks):
+            first = (tops[scale, peak] - corners[peak, 0]) * side + lefts[scale, peak] - corners[peak, 1]
+            window, kept = regions[peak].reshape(-1)[first:], f(peak > 0)
+            top, left = tops[scale, peak], lefts[scale, peak]
+            is_in_view = -size < top < spots.shape[0] and -size < left < spots.shape[1]
+            for n in range(count if is_in_view or peak == 0 else 0):
                 is_seen = window[n] == window[n]
                 value = window[n] if is_seen else f(0)
-                seen[n] += f(is_seen)
-                total[n] += value
-                squares[n] += value * value
+                seen[n] = kept * seen[n] + f(is_seen)
+                total[n] = kept * total[n] + value
+                squares[n] = kept * squares[n] + value * value
         for n in range(count):
             # The direct beam, taken for a reflection, would be far brighter than the rest.
             scatter = np.sqrt(max(squares[n] * seen[n] - total[n] * total[n], f(0)))
-            score = (total[n] - scatter) / np.sqrt(seen[n] + f(2)) if seen[n] > f(2.5) else f(-1e9)
-            which[n] = scale if score > scores[n] else which[n]
-            scores[n] = max(score, scores[n])
-    return scores, which
+            score = (total[n] - scatter) / np.sqrt(seen[n] + f(2))
+            score = score if seen[n] > f(2.5) else f(-1e9)
+            which[n] = np.int32(scale) if score > scores[n] else which[n]
+            scores[n] = score if score > scores[n] else scores[n]
+    return scores.reshape(size, side), which.reshape(size, side)
 
 
 @kernel

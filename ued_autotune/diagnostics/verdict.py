@@ -10,10 +10,10 @@ from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import kernel
 from ued_models.std import frame_model as at
 from ued_models.std.cells import AREA, CELL_X, CELL_Y, NEAREST
-from ued_models.std.counts import Counts, box_means
+from ued_models.std.counts import Counts, box_mean, box_means
 from ued_models.std.frame_model import peak_of
 from ued_models.std.likelihood import RESIDUAL, VARIANCE, Fit
-from ued_models.std.pattern import Pattern
+from ued_models.std.pattern import CENTRE_REACH, Pattern
 
 NO_BEAM = "no beam"
 SATURATED = "saturated"
@@ -23,7 +23,6 @@ OUT_OF_RANGE = "out of range"
 TOO_FAINT = "too faint"
 
 _WIDEST_PEAK = 0.26  # of the peak spacing
-_FURTHEST_CENTRE = 0.75  # likewise
 _LARGEST_ASPECT = 3.0
 _LARGEST_SCALE_RMS = 0.03
 _FEWEST_SIGMAS, _BEYOND_NOISE_SIGMAS = 7.0, 30.0
@@ -48,7 +47,7 @@ def of_fit(
     is_this_crystal = _is_this_crystal(fit, cells, counts, pattern)
     is_inside = (
         abs(math.log(max(scale, 1e-9))) <= math.log(largest_scale)
-        and math.hypot(x, y) <= _FURTHEST_CENTRE * pattern.spacing
+        and math.hypot(x, y) <= CENTRE_REACH * pattern.spacing
         and max(var_x / var_y, var_y / var_x) <= _LARGEST_ASPECT**2
         and scale_variance <= _LARGEST_SCALE_RMS**2 + 2 * fit.errors[at.SCALE_VAR]
         and min(var_x, var_y) > 0.7 * pattern.blur_variance
@@ -102,15 +101,29 @@ def _glow_width(xs: Array, ys: Array, means: Array) -> float:
 
 def _is_this_crystal(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> bool:
     """Three strong peaks are seen, none is far from its brightness, and no other spots show."""
-    expected = fit.signal * at.strong_intensities(fit.values, pattern)[1:]
-    found, errors = fit.values[at.DIRECT + 1 : -1], fit.errors[at.DIRECT + 1 : -1]
-    peaks, stray = _peaks_and_stray_light(fit.values, fit.cell_rows, cells, pattern)
-    size = math.sqrt(fit.values[at.VAR_X] + fit.values[at.VAR_Y])
-    is_in_view = ~np.isnan(box_means(counts, peaks[0, 1:], peaks[1, 1:], size))
-    is_in_view &= errors < 0.4 * expected
-    is_odd = (found + 2 * errors < expected / 4) | (found - 2 * errors > 4 * expected)
-    seen = np.count_nonzero(is_in_view & (found > 2 * errors))
-    return bool(seen >= 3 and not (is_in_view & is_odd).any() and stray < 1.5 * expected[0])
+    return _matches(fit.values, fit.errors, fit.cell_rows, fit.signal, cells, counts, pattern)
+
+
+@kernel
+def _matches(
+    values: Array,
+    errors: Array,
+    cell_rows: Array,
+    signal: float,
+    cells: Array,
+    counts: Counts,
+    pattern: Pattern,
+) -> bool:
+    intensities, seen = at.strong_intensities(values, pattern), 0
+    peaks, stray = _peaks_and_stray_light(values, cell_rows, cells, pattern)
+    size = math.sqrt(values[at.VAR_X] + values[at.VAR_Y])
+    for row in range(1, pattern.strong + 1):
+        expected, found, error = signal * intensities[row], values[at.DIRECT + row], errors[at.DIRECT + row]
+        if error < 0.4 * expected and not np.isnan(box_mean(counts, peaks[0, row], peaks[1, row], size)):
+            if found + 2 * error < expected / 4 or found - 2 * error > 4 * expected:
+                return False
+            seen += found > 2 * error
+    return seen >= 3 and stray < 1.5 * signal * intensities[1]
 
 
 @kernel

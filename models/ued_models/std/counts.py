@@ -43,9 +43,8 @@ class Counter:
     def electrons(self, frame: Array) -> Array:
         """Less the dark level, with hot pixels and stray hits replaced by their neighbours."""
         offset, gain = np.float32(self._camera.offset_counts), np.float32(self._camera.gain_counts)
-        return _despiked(
-            np.ascontiguousarray(frame, np.float32), offset, gain, np.float32(self._read_variance)
-        )
+        pixels = np.ascontiguousarray(frame, np.float32)
+        return _despiked(pixels, offset, gain, np.float32(self._read_variance))
 
     def counts(self, electrons: Array, usable: Array | None = None, shots: int = 1) -> Counts:
         """`electrons` may be the sum of several shots, with fewer `usable` pixels."""
@@ -91,12 +90,16 @@ def _despiked(
 def _summed(values: Array, usable: Array) -> Array:
     height, width = values.shape
     table = np.empty((height + 1, width + 1))
-    table[0], table[:, 0] = 0.0, 0.0
+    table[0], table[:, 0], columns = 0.0, 0.0, np.zeros(width)
     for i in range(height):
-        row, use, above, into, running = values[i], usable[i], table[i, 1:], table[i + 1, 1:], 0.0
+        row, use, into, running = values[i], usable[i], table[i + 1, 1:], 0.0
+        # Only the short chain of additions along the row is left scalar.
         for j in range(width):
-            running += row[j] * use[j]
-            into[j] = above[j] + running
+            columns[j] += row[j] if use[j] else 0.0
+        for j in range(0, width - 1, 2):
+            into[j] = running + columns[j]
+            running = into[j + 1] = running + (columns[j] + columns[j + 1])
+        into[width - 1] = running + columns[width - 1] * (width % 2)
     return table
 
 
@@ -121,20 +124,25 @@ def from_camera(counts: Counts, column: float, row: float) -> tuple[float, float
 
 
 @kernel
-def box_means(counts: Counts, xs: Array, ys: Array, size: float) -> Array:
-    """Electrons a pixel in squares about points, or NaN where most of a square is unusable."""
-    means = np.empty(len(xs), np.float32)
+def box_mean(counts: Counts, x: float, y: float, size: float) -> float:
+    """Electrons a pixel in a square about a point, or NaN where most of it is unusable."""
     height, width = counts.area.shape[0] - 1, counts.area.shape[1] - 1
+    column, row = on_camera(counts, x, y)
+    electrons = area = 0.0
+    for down in (-1, 1):
+        v = min(max(row + 0.5 + down * size / 2, 0.0), height - 1e-9)
+        for across in (-1, 1):
+            u = min(max(column + 0.5 + across * size / 2, 0.0), width - 1e-9)
+            electrons += down * across * _between(counts.electrons, u, v)
+            area += down * across * _between(counts.area, u, v)
+    return electrons / area if area > 0.5 * size * size else np.nan
+
+
+@kernel
+def box_means(counts: Counts, xs: Array, ys: Array, size: float) -> Array:
+    means = np.empty(len(xs), np.float32)
     for n in range(len(xs)):
-        column, row = on_camera(counts, xs[n], ys[n])
-        electrons = area = 0.0
-        for down in (-1, 1):
-            v = min(max(row + 0.5 + down * size / 2, 0.0), height - 1e-9)
-            for across in (-1, 1):
-                u = min(max(column + 0.5 + across * size / 2, 0.0), width - 1e-9)
-                electrons += down * across * _between(counts.electrons, u, v)
-                area += down * across * _between(counts.area, u, v)
-        means[n] = electrons / area if area > 0.5 * size * size else np.nan
+        means[n] = box_mean(counts, xs[n], ys[n], size)
     return means
 
 

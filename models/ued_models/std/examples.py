@@ -96,6 +96,6 @@ def _example(
         "changes": truth - described.estimates,
         "crop": crop,
         "crop_target": [*(miss / cell), *np.log(widths / cell)],
-        "polar": views.polar_view(counts, pattern, close, rows),
+        "polar": views.polar_view(counts, pattern, close, rows)[0],
         "polar_target": np.array([outward, smear]) / views.polar_cell(close),
     }

@@ -18,9 +18,9 @@ _PEAK_REACH_SQUARED = 36.0
 
 
 @kernel
-def fill_background(terms: Array, cells: Array, pattern: Pattern, start: Start) -> None:
+def fill_background(jacobian: Array, cells: Array, pattern: Pattern, start: Start) -> None:
     """A level; a lopsided Gaussian about the direct beam; and two falls for that beam's halo."""
-    zone = DIRECT_ZONE * pattern.spacing * start.scale
+    zone, terms = DIRECT_ZONE * pattern.spacing * start.scale, jacobian[BACKGROUND:DIRECT]
     for n in range(cells.shape[1]):
         x, y = cells[CELL_X, n] - start.x, cells[CELL_Y, n] - start.y
         near = (zone * zone / (x * x + y * y)) ** 2

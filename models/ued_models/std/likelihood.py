@@ -45,65 +45,80 @@ RESIDUAL, VARIANCE, WINGS = range(3)
 
 def fit_gaussian(cells: Array, counts: Counts, pattern: Pattern, start: Start) -> Fit:
     """Fisher scoring from `start`: first the linear parameters alone, then all of them."""
-    level = max(
-        float(
-            np.dot(np.minimum(cells[MEAN], 1e3), cells[AREA] ** 2)
-            / np.dot(cells[AREA], cells[AREA])
-        ),
-        0.05,
-    )
-    top = max(float(cells[MEAN].max(initial=0)) - level, 0.1)
-    signal = top * 2 * math.pi * start.width_x * start.width_y / pattern.intensities[1]
-    values = np.zeros(DIRECT + pattern.strong + 2)
-    values[:5] = start.x, start.y, start.scale, start.width_x**2, start.width_y**2
-    values[SCALE_VAR], values[BACKGROUND + 1] = start.scale_variance, level
-    values[DIRECT:] = signal * np.append(pattern.intensities[: pattern.strong + 1], 1.0)
-    # Priors only hold what the frame does not show, such as a peak beyond its edge.
-    prior_mean, prior_rms = values.copy(), 100 * np.abs(values)
-    prior_mean[BACKGROUND:DIRECT], prior_rms[:BACKGROUND] = 0.0, 1e-9
-    prior_rms[BACKGROUND:HALO], prior_rms[HALO:DIRECT] = 0.3 * level + 0.05, 0.5 * top
-    prior_rms[BACKGROUND : BACKGROUND + 2] = 100 * level + 100
+    return Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance))
 
-    jacobian, weighted = np.empty((2, len(values), cells.shape[1]), np.float32)
-    cell_rows = np.empty((3, cells.shape[1]), np.float32)
-    noise = counts.shot_factor, counts.read_variance
-    fill_background(jacobian[BACKGROUND:DIRECT], cells, pattern, start)
+
+@kernel
+def _fit(
+    cells: Array, pattern: Pattern, start: Start, shot_factor: float, read_variance: float
+) -> tuple[Array, Array, Array, float, float, bool]:
+    values, prior_mean, prior_rms = _first_guess(cells, pattern, start)
+    jacobian = np.empty((len(values), cells.shape[1]), np.float32)
+    cell_rows, normal = np.empty((3, cells.shape[1]), np.float32), np.empty((len(values), len(values)))
+    fill_background(jacobian, cells, pattern, start)
     for step in range(_MOST_STEPS + 1):
         fill_peaks(jacobian, values, cells, pattern)
-        pull = _compare(cell_rows, weighted, jacobian, values, cells, *noise, step == 0)
-        normal = weighted @ jacobian.T
+        _compare(cell_rows, jacobian, values, cells, shot_factor, read_variance, step == 0)
+        pull = _fill_normal(normal, jacobian, cell_rows)
         covariance, change = _solve(normal, pull, values, prior_mean, prior_rms)
-        if (
-            step == _MOST_STEPS
-            or not math.isfinite(change.sum())
-            or (step > 1 and _settled(values, change, covariance))
-        ):
+        if step == _MOST_STEPS or math.isnan(change[0]):
+            break
+        if step > 1 and _settled(values, change, covariance, 1.0):
             break
         _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
     intensities = strong_intensities(values, pattern)
     signal, signal_error = _signal(values, covariance, intensities)
     # The priors follow the signal, so they would lend it a certainty that the frame does not give.
-    information = float(normal.diagonal()[DIRECT + 1 : -1] @ intensities[1:] ** 2)
-    signal_error = max(signal_error, (information + 1e-30) ** -0.5)
+    information, errors = 1e-30, np.empty(len(values))
+    for row in range(1, len(intensities)):
+        information += normal[DIRECT + row, DIRECT + row] * intensities[row] ** 2
+    for k in range(len(values)):
+        errors[k] = math.sqrt(abs(covariance[k, k]))
     # Close enough for the shape network, even if the steps ran out.
-    is_settled = _settled(values, change / 20, covariance)
-    return Fit(
-        values, np.sqrt(np.abs(np.diag(covariance))), cell_rows, signal, signal_error, is_settled
-    )
+    is_settled = _settled(values, change, covariance, 20.0)
+    return values, errors, cell_rows, signal, max(signal_error, information**-0.5), is_settled
+
+
+@kernel
+def _first_guess(cells: Array, pattern: Pattern, start: Start) -> tuple[Array, Array, Array]:
+    """The values, and their priors' means and rms widths."""
+    level = weight = highest = 0.0
+    for n in range(cells.shape[1]):
+        level += min(cells[MEAN, n], 1e3) * cells[AREA, n] ** 2
+        weight, highest = weight + cells[AREA, n] ** 2, max(highest, cells[MEAN, n])
+    level = max(level / (weight + 1e-9), 0.05)
+    top = max(highest - level, 0.1)
+    signal = top * 2 * math.pi * start.width_x * start.width_y / pattern.intensities[1]
+    table = np.zeros((3, DIRECT + pattern.strong + 2))
+    values, prior_mean, prior_rms = table[0], table[1], table[2]
+    values[CENTRE_X], values[CENTRE_Y], values[SCALE] = start.x, start.y, start.scale
+    values[VAR_X], values[VAR_Y] = start.width_x**2, start.width_y**2
+    values[SCALE_VAR], values[BACKGROUND + 1] = start.scale_variance, level
+    # Priors only hold what the frame does not show, such as a peak beyond its edge.
+    for k in range(len(values)):
+        if k < BACKGROUND:
+            prior_mean[k], prior_rms[k] = values[k], 1e-9
+        elif k < HALO:
+            prior_rms[k] = 100 * level + 100 if k < BACKGROUND + 2 else 0.3 * level + 0.05
+        elif k < DIRECT:
+            prior_rms[k] = 0.5 * top
+        else:
+            values[k] = signal * (pattern.intensities[k - DIRECT] if k < len(values) - 1 else 1.0)
+            prior_mean[k], prior_rms[k] = values[k], 100 * values[k]
+    return values, prior_mean, prior_rms
 
 
 @kernel
 def _compare(
     cell_rows: Array,
-    weighted: Array,
     jacobian: Array,
     values: Array,
     cells: Array,
     shot_factor: float,
     read_variance: float,
     is_first: bool,
-) -> Array:
-    """Fill in `cell_rows` and the Jacobian over the variances. Returns the likelihood's gradient."""
+) -> None:
+    """Fill in `cell_rows`."""
     f, count = np.float32, cells.shape[1]
     residuals, variances, wings = cell_rows[RESIDUAL], cell_rows[VARIANCE], cell_rows[WINGS]
     means, areas, direct = cells[MEAN], cells[AREA], jacobian[DIRECT]
@@ -114,20 +129,32 @@ def _compare(
         for n in range(count):
             residuals[n] -= value * row[n]
             wings[n] += is_wing * value * row[n]
-    weights, doubt = np.empty(count, np.float32), f(_DIRECT_DOUBT * values[DIRECT])
+    doubt = f(_DIRECT_DOUBT * values[DIRECT])
     for n in range(count):
         light = max(means[n] - residuals[n] * f(not is_first), f(0))
-        variances[n] = (f(shot_factor) * light + f(read_variance)) / areas[n] + (
-            doubt * direct[n]
-        ) ** 2
-        weights[n] = f(1) / variances[n]
-    pull = np.empty(len(values))
-    for k in range(len(values)):
-        row, into, total = jacobian[k], weighted[k], f(0)
+        noise = (f(shot_factor) * light + f(read_variance)) / areas[n]
+        variances[n] = noise + (doubt * direct[n]) ** 2
+
+
+@kernel
+def _fill_normal(normal: Array, jacobian: Array, cell_rows: Array) -> Array:
+    """Fill in the Fisher information. Returns the likelihood's gradient."""
+    f, (size, count) = np.float32, jacobian.shape
+    residuals, variances = cell_rows[RESIDUAL], cell_rows[VARIANCE]
+    pull, weighted = np.empty(size), np.empty(count, np.float32)
+    for k in range(size):
+        row, total, own = jacobian[k], f(0), f(0)
         for n in range(count):
-            into[n] = row[n] * weights[n]
-            total += into[n] * residuals[n]
-        pull[k] = total
+            weighted[n] = row[n] / variances[n]
+            total += weighted[n] * residuals[n]
+            own += weighted[n] * row[n]
+        pull[k], normal[k, k] = total, own
+        for other in range(k):
+            row, total = jacobian[other], f(0)
+            # Many peaks lie beyond the frame's edge, and light no cell.
+            for n in range(count if own > 0 and normal[other, other] > 0 else 0):
+                total += weighted[n] * row[n]
+            normal[k, other] = normal[other, k] = total
     return pull
 
 
@@ -199,11 +226,11 @@ def _signal(values: Array, covariance: Array, intensities: Array) -> tuple[float
 
 
 @kernel
-def _settled(values: Array, change: Array, covariance: Array) -> bool:
+def _settled(values: Array, change: Array, covariance: Array, slack: float) -> bool:
     for k in range(7):
         # A beam that is not Gaussian converges slowly, and the shape network takes up the rest.
         enough = 1e-3 * values[k] if k in (VAR_X, VAR_Y) else 0.0
-        if abs(change[k]) > max(0.2 * math.sqrt(covariance[k, k]), enough):
+        if not abs(change[k]) <= slack * max(0.2 * math.sqrt(covariance[k, k]), enough):
             return False
     return True
 

@@ -16,6 +16,7 @@ from ued_autotune.core.units import Array, energy_mev_of, wavelength_angstrom
 from ued_autotune.physics.diffraction.bloch import BlochSolver
 from ued_autotune.physics.diffraction.crystal import rotation
 
+CENTRE_REACH = 0.75  # of the peak spacing: a pattern further from the axis could be misindexed
 _STRONG_SHARE = 0.1  # of the brightest reflection
 _MOST_STRONG, _MOST_WEAK = 24, 12
 _TILT_STEP_MRAD, _SCALE_STEP = 0.5, 0.15

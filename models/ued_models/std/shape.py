@@ -158,10 +158,11 @@ def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) 
         x, y = x / length, y / length
         out = (x * ox + y * oy) / math.sqrt(ox * ox + oy * oy)
         terms = 1.0, x, y, out, x * x - y * y, 2 * out * out - 1, x * (4 * x * x - 3)
-        inner = int(ring)
-        for index, part in ((inner, area * (inner + 1 - ring)), (inner + 1, area * (ring - inner))):
-            for k, term in enumerate(terms):
-                sums[index, 0, k] += term * part * cell_rows[RESIDUAL, n]
-                sums[index, 1, k] += (term * part) ** 2 * cell_rows[VARIANCE, n]
-                sums[index, 2, k] += term * part
+        inner, residual, variance = int(ring), cell_rows[RESIDUAL, n], cell_rows[VARIANCE, n]
+        for step in range(2):
+            index, part = np.uint64(inner + step), area * abs(inner + 1 - step - ring)
+            for k in range(HARMONICS + 2):
+                sums[index, 0, k] += terms[k] * part * residual
+                sums[index, 1, k] += (terms[k] * part) ** 2 * variance
+                sums[index, 2, k] += terms[k] * part
     return sums[:RINGS]

@@ -12,7 +12,8 @@ from ued_autotune.core.parallel import Progress, no_progress, run_jobs
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array
 from ued_models.dataset import joined, part_count
-from ued_models.layers import one_thread
+from ued_models.layers import arrays_of, one_thread
+from ued_models.std.correction import corrections
 from ued_models.std.examples import make_examples
 from ued_models.std.networks import StdNetworks
 from ued_models.std.recipe import BeamRanges, StdRecipe
@@ -62,13 +63,14 @@ def train_std(
         )
 
     def shape_loss(rows: Tensor) -> Tensor:
-        inputs = (data[name][rows] for name in Shape._fields)
-        changes, errors, logit = model.shape(*inputs)
+        shapes = Shape._make(data[name][rows] for name in Shape._fields)
+        outputs = model.shape["layers"](shapes.profile)
+        changes, errors = corrections(torch, outputs, shapes)
         squares = ((changes - data["changes"][rows]) / errors).square()
         surprise = (_TAIL_DEGREES + 1) / 2 * torch.log1p(squares / _TAIL_DEGREES) + (
             errors / data["errors"][rows]
         ).log()
-        gate = functional.binary_cross_entropy_with_logits(logit, data["tracked"][rows])
+        gate = functional.binary_cross_entropy_with_logits(outputs[:, 0], data["tracked"][rows])
         return surprise.mean() + 0.2 * gate
 
     losses = {}
@@ -104,4 +106,4 @@ def train_std(
             with torch.no_grad():
                 losses[name] = round(float(loss(split.test)), 4)
     card = {"data": recipe.describe(), "seed": recipe.seed, "epochs": epochs, "test_losses": losses}
-    return save_model(folder, "std", model, card)
+    return save_model(folder, "std", arrays_of(model), card)
