@@ -25,7 +25,7 @@ def best_divergence_urad(machine, energy_mev, near):
             )
             beams[tuple(point)] = each
             if abs(each.energy_mev / energy_mev - 1) <= 0.002 and each.transmission >= 0.98:
-                found.append(each.divergence_urad)
+                found.append(each.peak_width_urad)
         return beams[tuple(point)]
 
     def slack(point):
@@ -37,7 +37,7 @@ def best_divergence_urad(machine, energy_mev, near):
     corner = np.where([name in ("laser_sigma_um", "gun_phase_deg") for name in names], 0.0, start)
     for point in (start, corner):
         minimize(
-            lambda point: math.log(np.nan_to_num(beam(point).divergence_urad, nan=1e4)),
+            lambda point: math.log(np.nan_to_num(beam(point).peak_width_urad, nan=1e4)),
             point,
             method="COBYQA",
             bounds=[(0, 20)] * len(names),
@@ -47,21 +47,26 @@ def best_divergence_urad(machine, energy_mev, near):
     return min(found, default=math.nan)
 
 
+def is_tuned(before, after, best_urad):
+    """The design's four conditions."""
+    return bool(
+        abs(after.energy_mev / before.energy_mev - 1) <= 0.002
+        and math.hypot(after.pointing_x_urad, after.pointing_y_urad) < 10
+        and after.transmission >= 0.98
+        and after.peak_width_urad <= 1.1 * best_urad
+    )
+
+
 def judge(machine, start, end):
-    """The design's four conditions for *tuned*, with the numbers behind them."""
+    """Whether the machine is *tuned*, with the numbers behind that."""
     before, after = machine.truth(start), machine.truth(end)
-    facts = {
-        "before_urad": before.divergence_urad,
-        "after_urad": after.divergence_urad,
-        "best_urad": best_divergence_urad(machine, before.energy_mev, dict(end)),
+    best_urad = best_divergence_urad(machine, before.energy_mev, dict(end))
+    return {
+        "before_urad": before.peak_width_urad,
+        "after_urad": after.peak_width_urad,
+        "best_urad": best_urad,
         "pointing_urad": math.hypot(after.pointing_x_urad, after.pointing_y_urad),
         "energy_off_rel": abs(after.energy_mev / before.energy_mev - 1),
         "transmission": after.transmission,
+        "tuned": is_tuned(before, after, best_urad),
     }
-    is_tuned = (
-        facts["energy_off_rel"] <= 0.002
-        and facts["pointing_urad"] < 10
-        and facts["transmission"] >= 0.98
-        and facts["after_urad"] <= 1.1 * facts["best_urad"]
-    )
-    return facts | {"tuned": bool(is_tuned)}

@@ -9,7 +9,7 @@ import argparse
 import json
 import tempfile
 import time
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,9 @@ from ioc_sim.machine import SimulatedMachine
 from ued_autotune.core.goal import Goal
 from ued_autotune.core.parallel import run_jobs
 from ued_autotune.core.site import load_site, revised
+from ued_autotune.machine.supervisor import Supervisor
+from ued_autotune.procedures.station import Station
+from ued_autotune.procedures.tune import Tuning
 
 
 def unseen_physics(site, rng):
@@ -69,17 +72,14 @@ def machine_and_start(scenario, seed):
     return machine, start
 
 
-@cache
-def models():
-    from ued_autotune.diagnostics.diagnoser import Diagnoser
-    from ued_models.gts.model import GtsModel
-
-    return Diagnoser(load_site()), GtsModel(load_site())
+def tuned(hardware, folder, tell=None, goal=None):
+    """One run, with `folder` for all that the site keeps."""
+    site = revised(load_site(), data=Path(folder))
+    station = Station(site, hardware, Supervisor("control", tell))
+    return Tuning(station, goal or Goal.of(site)).execute(Path(folder), report=False)
 
 
 def tune_one(scenario, verbose, seed):
-    from ued_autotune.procedures.tune import Tuning
-
     machine, start = machine_and_start(scenario, seed)
     hardware, began = InProcessHardware(machine, start), time.perf_counter()
 
@@ -88,7 +88,11 @@ def tune_one(scenario, verbose, seed):
             print(line, list(hardware.set.values()), flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
-        run = Tuning(hardware, *models(), Goal(), tell=tell).execute(Path(folder), report=False)
+        run = tuned(hardware, folder, tell)
+        if scenario == "drifted":
+            hardware.clock.sleep(24 * 3600)
+            machine.age_h, start = 24.0, hardware.setpoints()
+            run = tuned(hardware, folder, tell)
     facts = {"seed": seed, "wall_s": time.perf_counter() - began}
     facts |= {name: run.summary()[name] for name in ("outcome", "settings", "frames")}
     return facts | judge(machine, start, hardware.set)
@@ -96,7 +100,7 @@ def tune_one(scenario, verbose, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenario", choices=["usual", "unseen", "anywhere"])
+    parser.add_argument("scenario", choices=["usual", "unseen", "anywhere", "drifted"])
     parser.add_argument("--first-seed", type=int, default=50_000)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--workers", type=int)

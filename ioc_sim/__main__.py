@@ -19,6 +19,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--ideal", action="store_true")
     parser.add_argument("--rate", type=float, default=120.0)
+    parser.add_argument("--drift", type=float, default=0.0)
     parser.add_argument("--until-input-ends", action="store_true", help="stop when the parent does")
     options = parser.parse_args()
     if options.until_input_ends:
@@ -35,7 +36,6 @@ def main() -> int:
 def _serve(options: argparse.Namespace) -> None:
     # A simulator that serves a real site's names must never be found by that site's clients.
     stay_on_loopback()
-    os.environ.setdefault("CAPROTO_SERVER_MAX_LATENCY_SEC", "0.005")
     from threadpoolctl import threadpool_limits
 
     from ioc_sim.area_detector import FASTEST_HZ, SLOWEST_HZ
@@ -48,7 +48,11 @@ def _serve(options: argparse.Namespace) -> None:
         raise InputError("the seed cannot be negative")
     site = revised(load_site(options.site), prefix=options.prefix)
     threadpool_limits(1)
-    ioc = Ioc(SimulatedMachine(site, options.seed, 0.0 if options.ideal else 1.0), options.rate)
+    ioc = Ioc(
+        SimulatedMachine(site, options.seed, 0.0 if options.ideal else 1.0),
+        options.rate,
+        options.drift,
+    )
     port = os.environ.get("EPICS_CA_SERVER_PORT", "5064")
     ready = f"ready: SIMULATION {site.prefix} on 127.0.0.1:{port} at {options.rate:g} Hz"
     asyncio.run(ioc.serve(lambda: print(ready, flush=True)))

@@ -6,9 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from caproto import SkipWrite
 
-from ioc_sim.records import Choice, Count, Image, Integer, Reading, Setpoint, State, post
+from ued_autotune.core.soft_pvs import (
+    Choice,
+    Count,
+    Image,
+    Integer,
+    Reading,
+    Setpoint,
+    SkipWrite,
+    State,
+    post,
+    stamp,
+)
 from ued_autotune.core.units import Array
 
 FASTEST_HZ, SLOWEST_HZ = 360.0, 0.1
@@ -40,7 +50,9 @@ _CATCH_UP_S = 0.05
 class AreaDetector:
     """`pvs` is keyed by the part of the name after the camera's prefix."""
 
-    def __init__(self, shape: tuple[int, int], rate_hz: float, expose: Callable[[], Array]) -> None:
+    def __init__(
+        self, shape: tuple[int, int], rate_hz: float, expose: Callable[[], Array | None]
+    ) -> None:
         self._expose, self._idle, self._left = expose, asyncio.Event(), 0
         height, width = shape
         self.pvs: dict[str, Any] = {
@@ -49,7 +61,9 @@ class AreaDetector:
             "cam1:ArraySizeX_RBV": Count(value=width),
             "cam1:ArraySizeY_RBV": Count(value=height),
             "image1:ArrayData": Image(
-                value=np.zeros(width * height, np.int16), max_length=width * height
+                value=np.zeros(width * height, np.int16),
+                max_length=width * height,
+                max_subscription_backlog=max(2**25 // (width * height), 2),
             ),
             "image1:UniqueId_RBV": Count(value=0),
             "image1:ArrayCounter_RBV": Count(value=0),
@@ -112,22 +126,26 @@ class AreaDetector:
             due_s = max(due_s + self._value("cam1:AcquirePeriod"), time.monotonic() - _CATCH_UP_S)
             await asyncio.sleep(due_s - time.monotonic())
             if self._value("cam1:Acquire") == "Acquire":
-                await self._publish(await asyncio.to_thread(self._expose))
+                began_s = time.time()  # the stamp must not be later than the pump state that it saw
+                await self._publish(await asyncio.to_thread(self._expose), began_s)
                 self._left -= 1
                 if self._left == 0:
                     await self._set_acquiring(False)
 
-    async def _publish(self, frame: Array) -> None:
-        time_s, number = time.time(), self._value("cam1:ArrayCounter") + 1
-        await post(self.pvs["cam1:ArrayCounter_RBV"], number, time_s)
-        if self._value("cam1:ArrayCallbacks") == self._value("image1:EnableCallbacks") == "Enable":
+    async def _publish(self, frame: Array | None, time_s: float) -> None:
+        when, number = stamp(time_s), self._value("cam1:ArrayCounter") + 1
+        await post(self.pvs["cam1:ArrayCounter_RBV"], number, when)
+        if (
+            frame is not None
+            and self._value("cam1:ArrayCallbacks")
+            == self._value("image1:EnableCallbacks")
+            == "Enable"
+        ):
             # Channel Access has no unsigned 16-bit type.
-            await self.pvs["image1:ArrayData"].write(
-                frame.view(np.int16).ravel(), verify_value=False, timestamp=time_s
-            )
+            await post(self.pvs["image1:ArrayData"], frame.view(np.int16).ravel(), when)
             for name, value in (
                 ("image1:UniqueId_RBV", number),
                 ("image1:TimeStamp_RBV", time_s - _EPICS_EPOCH_S),
                 ("image1:ArrayCounter_RBV", self._value("image1:ArrayCounter") + 1),
             ):
-                await post(self.pvs[name], value, time_s)
+                await post(self.pvs[name], value, when)

@@ -16,6 +16,8 @@ from ued_autotune.physics.tracking.tracker import Resolution, Tracker
 POINTING_JITTER_URAD = 36.0
 _AMPLITUDE_JITTER_REL, _PHASE_JITTER_DEG, _CHARGE_JITTER_REL = 2e-4, 0.1, 0.01
 _PUMP_DIMMING = 0.2
+# Each knob's error wanders as a sum of slow waves: in a day, by about this many σ of its calibration.
+_DRIFT_SIGMAS, _DRIFT_WAVES, _DRIFT_PERIODS_H = 0.25, 4, (10.0, 100.0)
 _LARGEST_ERROR_SIGMAS = 3.0
 _START_DIVERGENCE_URAD, _START_ENERGY_MEV = (100.0, 200.0), (2.97, 3.09)
 _START_TRIES = 400
@@ -36,7 +38,13 @@ class SimulatedMachine:
 
     def __init__(self, site: Site, seed: int = 0, error_scale: float = 1.0) -> None:
         self.site = site
-        errors, self._starts, self._shots = np.random.default_rng(seed).spawn(3)
+        errors, self._starts, self._shots, drifts = np.random.default_rng(seed).spawn(4)
+        self.age_h = 0.0  # how long it has drifted
+        shape, (shortest_h, longest_h) = (len(site.knobs), _DRIFT_WAVES), _DRIFT_PERIODS_H
+        self._drift_per_h = (
+            2 * np.pi / (shortest_h * (longest_h / shortest_h) ** drifts.random(shape))
+        )
+        self._drift_phases = drifts.uniform(0, 2 * np.pi, shape)
         sigmas = errors.standard_normal(len(site.knobs)).clip(
             -_LARGEST_ERROR_SIGMAS, _LARGEST_ERROR_SIGMAS
         )
@@ -47,12 +55,20 @@ class SimulatedMachine:
 
     def actual(self, knobs: Knobs) -> dict[str, float]:
         """What the knobs really do."""
-        return {
-            k: float(self.site.knobs[k].actual(v, self._error_sigmas[k])) for k, v in knobs.items()
+        waves = np.sin(self._drift_per_h * self.age_h + self._drift_phases) - np.sin(
+            self._drift_phases
+        )
+        drifts = _DRIFT_SIGMAS * waves.sum(axis=1) / np.sqrt(_DRIFT_WAVES)
+        sigmas = {
+            k: v + drift for (k, v), drift in zip(self._error_sigmas.items(), drifts, strict=True)
         }
+        return {k: float(self.site.knobs[k].actual(v, sigmas[k])) for k, v in knobs.items()}
 
     def truth(self, knobs: Knobs) -> TrackedBeam:
-        return self._tracker.track(self.site.controls(self.actual(knobs))).beam()
+        return self._beam(self._tracker.track(self.site.controls(self.actual(knobs))))
+
+    def _beam(self, bunch: Bunch) -> TrackedBeam:
+        return bunch.beam(self.site.camera.r11_per_r12)
 
     def as_left_by_operator(self) -> dict[str, float]:
         """A setting with a usable but wide beam. Other beamlines take the nearest that they have."""
@@ -61,7 +77,7 @@ class SimulatedMachine:
         for _ in range(_START_TRIES):
             knobs = {name: self._operator_value(name) for name in self.site.knobs}
             miss = _miss_from_usual_start(
-                rough.track(self.site.controls(self.actual(knobs))).beam()
+                self._beam(rough.track(self.site.controls(self.actual(knobs))))
             )
             if miss == 0 and _miss_from_usual_start(self.truth(knobs)) == 0:
                 return knobs
@@ -85,16 +101,25 @@ class SimulatedMachine:
         changes = [{name: controls[name] + rms} for name, rms in jitters.items() if with_jitter]
         bunches = [self._tracker.track(controls | change) for change in ({}, *changes)]
         rays = np.array([Rays.of(bunch).rows for bunch in _in_common(bunches)])
-        return Delivery(bunches[0].beam(), Rays(rays[0]), rays[1:] - rays[0])
+        return Delivery(self._beam(bunches[0]), Rays(rays[0]), rays[1:] - rays[0])
 
-    def shoot(self, delivery: Delivery, *, beam_on: bool = True, pump_on: bool = False) -> Array:
+    def shoot(
+        self,
+        delivery: Delivery,
+        *,
+        beam_on: bool = True,
+        pump_on: bool = False,
+        sample_in: bool = True,
+    ) -> Array:
         """One shot's frame."""
         rows = delivery.rays.rows.copy()
         for response in delivery.responses:
             rows += self._shots.standard_normal() * response
         rows[:2] += self._shots.normal(0, POINTING_JITTER_URAD, (2, 1))
         rays = Rays(rows) if beam_on else _NO_RAYS
-        return self._renderer.frame(rays, self._shots, _PUMP_DIMMING * pump_on)
+        return self._renderer.frame(
+            rays, self._shots, _PUMP_DIMMING * pump_on if sample_in else 1.0
+        )
 
 
 def _in_common(bunches: list[Bunch]) -> list[Bunch]:
@@ -112,7 +137,7 @@ def _in_common(bunches: list[Bunch]) -> list[Bunch]:
 def _miss_from_usual_start(beam: TrackedBeam) -> float:
     if not beam.ok:
         return np.inf
-    pairs = ((beam.divergence_urad, _START_DIVERGENCE_URAD), (beam.energy_mev, _START_ENERGY_MEV))
+    pairs = ((beam.peak_width_urad, _START_DIVERGENCE_URAD), (beam.energy_mev, _START_ENERGY_MEV))
     pointing = max(np.hypot(beam.pointing_x_urad, beam.pointing_y_urad) / 300 - 1, 0)
     return float(
         pointing + sum(abs(np.log(value / np.clip(value, *ends))) for value, ends in pairs)

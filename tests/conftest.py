@@ -10,8 +10,22 @@ from ued_autotune.core.loopback import private_loopback
 
 # Before any EPICS library starts.
 os.environ.update(private_loopback(), OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _state_for_the_session(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = os.environ["XDG_CONFIG_HOME"] = str(
+        tmp_path_factory.mktemp("state")
+    )
+
+
+@pytest.fixture(autouse=True)
+def _state_for_each_test(tmp_path_factory, monkeypatch):
+    """What one test leaves for its site must reach no other, nor the user's own."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +45,7 @@ def reference():
 
 @pytest.fixture(scope="session")
 def diagnoser(site):
-    from ued_autotune.client.diagnosis import diagnoser_for
+    from ued_autotune.diagnostics.diagnoser import diagnoser_for
 
     return diagnoser_for(site)
 

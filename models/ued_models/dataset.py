@@ -16,8 +16,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from ued_autotune.core.beam import OK
-from ued_autotune.core.errors import InputError, check_version
-from ued_autotune.core.files import read_text, whole_file
+from ued_autotune.core.errors import InputError
+from ued_autotune.core.files import read_json, whole_file, write_json
 from ued_autotune.core.parallel import Progress, no_progress, run_jobs
 from ued_autotune.core.units import Array
 
@@ -95,12 +95,7 @@ def build_dataset(
 
 
 def read_index(folder: Path) -> dict[str, Any]:
-    try:
-        index = dict(json.loads(read_text(folder / _INDEX)))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{folder / _INDEX}: damaged: {error}") from None
-    check_version(folder, "dataset", index.get("version"), DATASET_FORMAT)
-    return index
+    return read_json(folder / _INDEX, "dataset", DATASET_FORMAT)
 
 
 def read_parts(folder: Path, names: list[str] | None = None) -> Iterator[dict[str, Array]]:
@@ -118,7 +113,8 @@ def count_failed(folder: Path) -> int:
 
 def joined(parts: Iterator[dict[str, Array]]) -> dict[str, Array]:
     every = list(parts)
-    return {name: np.concatenate([part.pop(name) for part in every]) for name in list(every[0])}
+    names = [name for name in every[0] if all(name in part for part in every)]
+    return {name: np.concatenate([part.pop(name) for part in every]) for name in names}
 
 
 def _claim(folder: Path, index: dict[str, Any]) -> None:
@@ -130,8 +126,7 @@ def _claim(folder: Path, index: dict[str, Any]) -> None:
     if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
         raise InputError(f"{folder}: exists, and is neither empty nor a dataset")
     folder.mkdir(parents=True, exist_ok=True)
-    with whole_file(folder / _INDEX) as path:
-        path.write_text(json.dumps(index, indent=1))
+    write_json(folder / _INDEX, index)
 
 
 def _part_path(folder: Path, part: int) -> Path:
@@ -144,6 +139,6 @@ def _make_and_write(recipe: Recipe, folder: Path, part: int) -> dict[str, Array]
 
 
 def _write(folder: Path, part: int, columns: dict[str, Array]) -> None:
-    with whole_file(_part_path(folder, part)) as path, h5py.File(path, "w") as file:
+    with whole_file(_part_path(folder, part), sync=False) as path, h5py.File(path, "w") as file:
         for name, values in columns.items():
             file[name] = np.char.encode(values) if values.dtype.kind == "U" else values

@@ -16,7 +16,7 @@ class Dense:
     """The `layers.perceptron` that was saved under `name`. It maps rows to rows."""
 
     def __init__(self, weights: Mapping[str, Array], name: str, dtype: Any = np.float32) -> None:
-        self._dtype, self._layers = dtype, []
+        self._dtype, self._layers = dtype, list[tuple[Array, Array]]()
         while (key := f"{name}.{2 * len(self._layers)}") + ".weight" in weights:
             matrix, bias = weights[f"{key}.weight"], weights[f"{key}.bias"]
             self._layers.append((np.ascontiguousarray(matrix.T, dtype), bias.astype(dtype)))

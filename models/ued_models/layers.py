@@ -1,10 +1,7 @@
 """The building block of every network here."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import torch
 from torch import nn
 
 from ued_autotune.core.units import Array
@@ -20,14 +17,3 @@ def perceptron(*widths: int) -> nn.Sequential:
 
 def arrays_of(network: nn.Module) -> dict[str, Array]:
     return {name: values.detach().cpu().numpy() for name, values in network.state_dict().items()}
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """These networks are small: more threads only fight the camera and the IOC for cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -1,60 +1,136 @@
-"""A model on disk: `<stage>.safetensors` for the weights, and the card `<stage>.json` beside it."""
+"""A model on disk: `<stage>.safetensors` for the weights, and the card `<stage>.json` beside it.
+
+A site's folder of models holds the ones that were put there by hand or by `train`, every retrained
+one under `<stage>/<id>/`, and `<stage>.used`: the ids that were put to use, the current one last.
+"""
 
 import hashlib
-import json
+import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.numpy
 
-from ued_autotune.core.errors import InputError, check_version
-from ued_autotune.core.files import read_text, whole_file
+from ued_autotune.archive.site_data import data_folder
+from ued_autotune.core.errors import InputError, unknown_name
+from ued_autotune.core.files import read_json, read_text, whole_file, write_json
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 SHIPPED = Path(__file__).with_name("weights")
+STAGES = ("gts", "std")
 
 
 def save_model(
     folder: Path, stage: str, arrays: dict[str, Array], card: dict[str, Any]
 ) -> dict[str, Any]:
     weights = safetensors.numpy.save(arrays)
-    card = {"version": MODEL_FORMAT, "stage": stage, "id": _identity(weights), **card}
+    made = datetime.now(UTC).isoformat(timespec="seconds")
+    card = card | {"version": MODEL_FORMAT, "stage": stage, "id": _identity(weights), "made": made}
     folder.mkdir(parents=True, exist_ok=True)
-    with (
-        whole_file(folder / f"{stage}.json") as card_path,
-        whole_file(folder / f"{stage}.safetensors") as weights_path,
-    ):
-        weights_path.write_bytes(weights)
-        card_path.write_text(json.dumps(card, indent=1) + "\n")
+    with whole_file(folder / f"{stage}.safetensors") as path:
+        path.write_bytes(weights)
+    write_json(folder / f"{stage}.json", card)
+    (folder / f"{stage}.used").unlink(missing_ok=True)  # a model put here is meant to be used
     return card
 
 
-def _card_path(site: Site, stage: str) -> Path:
-    """In the site's `models` folder if it has this stage, else as shipped."""
+def models_folder(site: Site) -> Path:
     if site.models and not site.models.is_dir():
         raise InputError(f"the site's models folder {site.models} does not exist")
-    own = site.models and site.models / f"{stage}.json"
-    return own if own and own.exists() else SHIPPED / f"{stage}.json"
+    return site.models or data_folder(site) / "models"
 
 
-def model_stamp(site: Site, stage: str) -> int:
-    """Changes when the site's model for this stage does."""
-    return _card_path(site, stage).stat().st_mtime_ns
+def kept_models(site: Site, stage: str) -> dict[str, Path]:
+    """The folder of every model that the site has for this stage, by id."""
+    own = models_folder(site)
+    cards = [
+        SHIPPED / f"{stage}.json",
+        *own.glob(f"{stage}.json"),
+        *own.glob(f"{stage}/*/{stage}.json"),
+    ]
+    return {read_card(path.parent, stage)["id"]: path.parent for path in cards}
 
 
-def read_model(site: Site, stage: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    path = _card_path(site, stage)
+def current_folder(site: Site, stage: str) -> Path:
+    own = models_folder(site)
+    if used := _used(own, stage):
+        return folder_of(site, stage, used[-1])
+    return own if (own / f"{stage}.json").exists() else SHIPPED
+
+
+def folder_of(site: Site, stage: str, identity: str) -> Path:
+    kept = kept_models(site, stage)
+    if identity not in kept:
+        raise InputError(unknown_name(f"{stage} model", identity, kept))
+    return kept[identity]
+
+
+def _used(own: Path, stage: str) -> list[str]:
+    path = own / f"{stage}.used"
+    return read_text(path).split() if path.exists() else []
+
+
+def _write_used(own: Path, stage: str, identities: list[str]) -> None:
+    own.mkdir(parents=True, exist_ok=True)
+    with whole_file(own / f"{stage}.used") as path:
+        path.write_text("".join(f"{each}\n" for each in identities))
+
+
+def keep_model(site: Site, stage: str, folder: Path) -> Path:
+    """Copy a new model among the site's, without putting it to use."""
+    kept = models_folder(site) / stage / read_card(folder, stage)["id"]
+    kept.mkdir(parents=True, exist_ok=True)
+    for path in sorted(folder.glob(f"{stage}.*"), key=lambda each: each.suffix == ".json"):
+        with whole_file(kept / path.name) as partial:
+            shutil.copyfile(path, partial)
+    return kept
+
+
+def use_model(site: Site, stage: str, identity: str) -> None:
+    folder_of(site, stage, identity)
+    own = models_folder(site)
+    used = _used(own, stage) or [read_card(current_folder(site, stage), stage)["id"]]
+    _write_used(own, stage, used + [identity] * (used[-1] != identity))
+
+
+def previous_model(site: Site, stage: str) -> str:
+    used = _used(models_folder(site), stage)
+    if len(used) < 2:
+        raise InputError(f"no {stage} model was in use before the current one")
+    return used[-2]
+
+
+def roll_back(site: Site, stage: str) -> None:
+    folder_of(site, stage, previous_model(site, stage))
+    _write_used(models_folder(site), stage, _used(models_folder(site), stage)[:-1])
+
+
+def model_stamp(site: Site, stage: str) -> list[tuple[Path, int]]:
+    """Changes when the site's model for this stage does. It is cheap enough to ask for each frame."""
+    own = models_folder(site)
+    paths = own / f"{stage}.used", own / f"{stage}.json"
+    return [(path, path.stat().st_mtime_ns) for path in paths if path.exists()]
+
+
+def read_card(folder: Path, stage: str) -> dict[str, Any]:
+    return read_json(folder / f"{stage}.json", "model", MODEL_FORMAT)
+
+
+def read_model(
+    site: Site, stage: str, folder: Path | None = None
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    folder = folder or current_folder(site, stage)
+    card, path = read_card(folder, stage), folder / f"{stage}.safetensors"
     try:
-        card = dict(json.loads(read_text(path)))
-        check_version(path, "model", card.get("version"), MODEL_FORMAT)
-        weights = path.with_suffix(".safetensors").read_bytes()
+        weights = path.read_bytes()
         if _identity(weights) != card.get("id"):
-            raise InputError(f"{path}: the weights beside it are not the ones that it describes")
+            raise InputError(f"{path}: these weights are not the ones that their card describes")
         return card, safetensors.numpy.load(weights)
-    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+    except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{path}: cannot load this model: {error}") from None
 
 

@@ -1,4 +1,4 @@
-"""The guard's journal: a line of JSON for each event, on disk before the write that it announces."""
+"""A journal: a line of JSON for each event, on disk before the write that it announces."""
 
 import json
 import os
@@ -17,8 +17,12 @@ class Journal:
 
     def record(self, event: str, time_s: float, **facts: Any) -> None:
         line = json.dumps({"version": JOURNAL_FORMAT, "time_s": time_s, "event": event, **facts})
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(line + "\n")
+        with self.path.open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            if file.read(1) not in (b"", b"\n"):  # a full disk or a power cut left half a line
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
+            file.write(line.encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
 

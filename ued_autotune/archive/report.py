@@ -9,9 +9,9 @@ from typing import Any
 
 import jinja2
 
-from ued_autotune.core.beam import SHOWN
+from ued_autotune.archive.run import Run
+from ued_autotune.core.beam import shown
 from ued_autotune.core.files import whole_file
-from ued_autotune.core.history import Run
 
 
 def write_report(run: Run, path: Path) -> None:
@@ -24,10 +24,10 @@ def write_report(run: Run, path: Path) -> None:
     times = [visit.time_s for visit in run.visits]
     page = pages.get_template("report.html").render(
         run=run,
-        properties=SHOWN,
+        properties=shown(run.width_name),
         started=f"{datetime.fromtimestamp(times[0], UTC):%Y-%m-%d %H:%M:%S} UTC" if times else "",
-        overview=_embedded(figures.overview(run)) if times else None,
-        scans=_embedded(figures.scans(run)),
+        overview=_embedded(run.plot()) if times else None,
+        scans=_embedded(figures.scans(run.visits, run.last_visit_there, run.width_name)),
     )
     with whole_file(path) as partial:
         partial.write_text(page, encoding="utf-8")

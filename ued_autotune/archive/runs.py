@@ -1,6 +1,7 @@
 """A run's folder, and its HDF5 archive."""
 
 import dataclasses
+import io
 import itertools
 import json
 from collections.abc import Mapping, Sequence
@@ -9,29 +10,30 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
+from ued_autotune.archive.run import Run
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.errors import InputError, check_version
 from ued_autotune.core.files import whole_file
-from ued_autotune.core.history import Run, Visit
+from ued_autotune.core.history import Visit
 
 RUN_FORMAT = 1
-ARCHIVE, JOURNAL, REPORT = "run.h5", "journal.jsonl", "report.html"
+RUNS = Path("runs")
+ARCHIVE, JOURNAL, REPORT, PLAN = "run.h5", "journal.jsonl", "report.html", "scan.json"
 _TEXTS, _MAPPINGS = ("site", "goal", "outcome", "reason"), ("models", "knobs", "predicted")
 _VISIT_COLUMNS = ("frames", "time_s", "stage", "scanned_knob")
 _BEAM_COLUMNS = [field.name for field in dataclasses.fields(Beam)]
 
 
-def new_run_folder(out: Path | None) -> Path:
-    """`out` itself unless it already holds a run; otherwise a new folder in it, or in `runs`."""
+def new_run_folder(out: Path | None, under: Path = RUNS) -> Path:
+    """`out` itself unless it already holds a run; otherwise a new folder in it, or `under` there."""
     try:
-        if out and not any((out / name).exists() for name in (ARCHIVE, JOURNAL, REPORT)):
+        if out and not any((out / name).exists() for name in (ARCHIVE, JOURNAL, REPORT, PLAN)):
             out.mkdir(parents=True, exist_ok=True)
             return out.resolve()
         stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-        folders = ((out or Path("runs")) / (stamp + f"-{n}" * (n > 1)) for n in itertools.count(1))
+        folders = ((out or under) / (stamp + f"-{n}" * (n > 1)) for n in itertools.count(1))
         folder = next(folder for folder in folders if not folder.exists())
         folder.mkdir(parents=True)
     except OSError as error:
@@ -42,7 +44,11 @@ def new_run_folder(out: Path | None) -> Path:
 
 
 def save_run(run: Run, folder: Path) -> None:
-    with whole_file(folder / ARCHIVE) as path, h5py.File(path, "w", track_order=True) as file:
+    import h5py  # slow to import, and most users of this module need only a folder
+
+    # HDF5 does not survive a write that fails, so a full disk must meet only plain bytes.
+    contents = io.BytesIO()
+    with h5py.File(contents, "w", track_order=True) as file:
         file.attrs.update(
             version=RUN_FORMAT, software=version("ued-autotune"), pixel_urad=run.pixel_urad
         )
@@ -64,10 +70,14 @@ def save_run(run: Run, folder: Path) -> None:
                     compression_opts=1,
                     shuffle=True,
                 )
+    with whole_file(folder / ARCHIVE) as path:
+        path.write_bytes(contents.getbuffer())
 
 
 def load_run(path: Path | str) -> Run:
     """Open a run's folder, or its archive."""
+    import h5py
+
     path = Path(path) / ARCHIVE if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file")
@@ -89,13 +99,13 @@ def load_run(path: Path | str) -> Run:
         raise InputError(f"{path}: damaged, or not a run's archive: {error}") from None
 
 
-def _write_table(file: h5py.File, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+def _write_table(file: Any, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
     group = file.create_group(name, track_order=True)
     for column in dict.fromkeys(itertools.chain(*rows)):
         group[column] = [row.get(column, np.nan) for row in rows]
 
 
-def _read_visit(file: h5py.File, index: int) -> Visit:
+def _read_visit(file: Any, index: int) -> Visit:
     def row(name: str) -> dict[str, Any]:
         cells = {column: values[index] for column, values in file[name].items()}
         return {k: v.decode() if isinstance(v, bytes) else v.item() for k, v in cells.items()}

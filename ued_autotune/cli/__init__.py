@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from ued_autotune.cli import machine, offline, shots, training
+from ued_autotune.cli import commissioning, machine, offline, scanning, serving, shots, training
 from ued_autotune.core.errors import UedError
 
 app = typer.Typer(
@@ -19,18 +19,29 @@ app = typer.Typer(
 for command in (
     machine.demo,
     machine.tune,
+    scanning.scan,
     machine.restore,
-    machine.sim,
+    machine.setups,
+    serving.panel,
+    serving.daemon,
+    serving.ctl,
+    serving.sim,
+    commissioning.init,
+    commissioning.check,
+    commissioning.calibrate,
+    training.retrain,
+    training.models,
     offline.track,
     offline.diffract,
     offline.diagnose,
     offline.infer,
     shots.sort,
+    machine.tradeoff,
     offline.report,
     training.dataset,
     training.train,
 ):
-    app.command()(command)
+    app.command(cls=scanning.ScanCommand if command is scanning.scan else None)(command)
 
 
 def main() -> None:

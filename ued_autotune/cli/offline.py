@@ -10,9 +10,6 @@ from ued_autotune.cli.options import AsJson, Output, Particles, Seed, SiteFile, 
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.files import check_output, whole_file
 
-# Columns of the user's own, which are passed through as text.
-_NOTES = ("name", "note", "comment", "label", "case", "id", "frame", "file")
-
 
 def track(
     settings: Annotated[
@@ -43,7 +40,7 @@ def track(
     from ued_autotune.client.tracking import track_many, unused_knobs
     from ued_autotune.core.beam import TrackedBeam
     from ued_autotune.core.site import load_site
-    from ued_autotune.core.tables import read_table
+    from ued_autotune.core.tables import NOTES, read_table
     from ued_autotune.physics.tracking.openpmd import read_particles, write_particles
     from ued_autotune.physics.tracking.tracker import Resolution, check_controls
 
@@ -53,7 +50,7 @@ def track(
         unused_knobs(described, particles_in),
         [f"{name}_err" for name in described.knobs],
     )
-    known = [*described.knobs, *_beam_columns(), *errors, *_NOTES]
+    known = [*described.knobs, *_beam_columns(), *errors, *NOTES]
     table = read_table(
         settings, known, [name for name in described.tuned_knobs if name not in unused]
     )
@@ -69,7 +66,7 @@ def track(
     start = read_particles(particles_in) if particles_in else None
     resolution = Resolution(solver and solver.value, particles, mesh, step)  # type: ignore[arg-type]
     bunches = track_many(rows, described, resolution, start=start, workers=workers)
-    kept = [name for name in table.columns if name in (*described.knobs, *_NOTES)]
+    kept = [name for name in table.columns if name in (*described.knobs, *NOTES)]
 
     def results() -> Iterator[dict[str, Any]]:
         with progress_bars(quiet_off_terminal=True) as progress:
@@ -77,7 +74,7 @@ def track(
                 if files:
                     write_particles(files[index], bunch)
                 progress("rows", index + 1, len(rows))
-                beam: TrackedBeam = bunch.beam()
+                beam: TrackedBeam = bunch.beam(described.camera.r11_per_r12)
                 yield (
                     {name: table.rows[index][name] for name in kept} | rows[index] | beam.as_dict()
                 )
@@ -222,12 +219,12 @@ def infer(
     from ued_autotune.core.beam import OK
     from ued_autotune.core.beamline import CHARGE
     from ued_autotune.core.site import load_site
-    from ued_autotune.core.tables import read_table
+    from ued_autotune.core.tables import NOTES, read_table
 
     check_output(output, [beams, site])
     described = load_site(site)
     answers = [*described.tuned_knobs, *(f"{name}_err" for name in described.tuned_knobs)]
-    table = read_table(beams, [*_beam_columns(), CHARGE, *answers, *_NOTES])
+    table = read_table(beams, [*_beam_columns(), CHARGE, *answers, *NOTES])
     rows = table.numbers(
         [name for name in (*_beam_columns(), CHARGE) if name != "status"], blanks=True
     )

@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ued_autotune.core.errors import InputError
+if TYPE_CHECKING:
+    from ued_autotune.client.session import Session
+    from ued_autotune.core.site import SiteLike
 
 
 class SolverName(StrEnum):
@@ -37,15 +40,16 @@ Particles = Annotated[
 RunFolder = Annotated[
     Path | None, Option(metavar="DIR", help="The run's folder; by default a new one under runs/.")
 ]
+Rate = Annotated[float, Option("--rate", metavar="HZ", help="The camera's frame rate, up to 360.")]
 
 
-def named_values(option: str, texts: list[str] | None) -> dict[str, str]:
-    """The NAME=VALUE pairs of a repeated option."""
-    values: dict[str, str] = {}
-    for text in texts or ():
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not equals:
-            raise InputError(f"{option} {text}: expected a name, an equals sign and a value")
-        if values.setdefault(name.lower(), value) != value:
-            raise InputError(f"{option} gives {name} twice")
-    return values
+def connected(site: "SiteLike", prefix: str | None) -> "Session":
+    """A session that tells its progress on the terminal, and in advise mode asks there."""
+    from ued_autotune.cli.output import tell
+    from ued_autotune.client.session import connect
+
+    def approve(proposal: object) -> bool:
+        tell(f"proposed: {proposal}\naccept? [y/N]")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    return connect(site, prefix=prefix, tell=tell, approve=approve if sys.stdin.isatty() else None)

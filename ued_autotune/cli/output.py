@@ -31,6 +31,8 @@ def as_json(value: Any) -> str:
     def cleaned(item: Any) -> Any:
         if isinstance(item, Mapping):
             return {key: cleaned(each) for key, each in item.items()}
+        if isinstance(item, list | tuple):
+            return [cleaned(each) for each in item]
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(cleaned(value))
@@ -75,14 +77,14 @@ def print_table(headings: list[str], rows: Iterable[Iterable[Any]]) -> None:
 
 @contextlib.contextmanager
 def progress_bars(quiet_off_terminal: bool = False) -> Iterator[OnProgress]:
-    """A bar for each name that is reported."""
+    """A bar for each name that is reported; off a terminal, a line for each twentieth of the way."""
     console, tasks = Console(stderr=True), dict[str, TaskID]()
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    is_hidden = quiet_off_terminal and not console.is_terminal
+    told: dict[str, int] = {}
     with Progress(
         *columns,
         console=console,
-        disable=is_hidden,
+        disable=not console.is_terminal,
         transient=quiet_off_terminal,
         redirect_stdout=False,
     ) as bars:
@@ -91,5 +93,11 @@ def progress_bars(quiet_off_terminal: bool = False) -> Iterator[OnProgress]:
             if what not in tasks:
                 tasks[what] = bars.add_task(what, total=total, completed=done)
             bars.update(tasks[what], completed=done)
+            if (
+                not (console.is_terminal or quiet_off_terminal)
+                and told.get(what) != 20 * done // total
+            ):
+                told[what] = 20 * done // total
+                tell(f"{what}: {done} of {total}")
 
         yield show

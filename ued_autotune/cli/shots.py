@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ued_autotune.cli.options import AsJson, SiteFile, named_values
+from ued_autotune.cli.options import AsJson, SiteFile
 from ued_autotune.core.files import check_output
 
 
@@ -32,6 +32,13 @@ def sort(
     energy_mev: Annotated[
         float | None, Option(help="Rescale to this; by default the median.")
     ] = None,
+    records: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Take the beams from the daemon's records of shots."),
+    ] = None,
+    first_number: Annotated[
+        int | None, Option(help="The camera's number for the first frame, if the files lack them.")
+    ] = None,
     site: SiteFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,6 +46,7 @@ def sort(
     from ued_autotune.cli.output import emit_rows, tell
     from ued_autotune.client import sorting
     from ued_autotune.core.frame_files import frame_files
+    from ued_autotune.core.goal import named_values
 
     files = frame_files(frames)
     for name in (sorting.SUMS_FILE, sorting.SHOTS_FILE) if out.exists() else ():
@@ -51,6 +59,8 @@ def sort(
         by=by,
         bins=bins,
         energy_mev=energy_mev,
+        records=records,
+        first_number=first_number,
     )
     result.save(out)
     tell(

@@ -12,24 +12,11 @@ from ued_autotune.core.frame_files import StoredFrame, read_frames
 from ued_autotune.core.parallel import run_jobs
 from ued_autotune.core.site import Site, SiteLike, load_site
 from ued_autotune.core.units import Array
-from ued_autotune.diagnostics.diagnoser import Diagnoser
-from ued_models.store import model_stamp
+from ued_autotune.diagnostics.diagnoser import diagnoser_for
 
 MOST_AVERAGED = 1000
-_FRAMES_PER_JOB = 8
+_FRAMES_PER_JOB = 16
 _FRAMES_WORTH_A_PROCESS = 1200  # read in about the time that one takes to start
-_latest: list[tuple[object, Diagnoser]] = []
-
-
-def diagnoser_for(site: SiteLike) -> Diagnoser:
-    """Kept from call to call, for as long as the site and its model stay the same."""
-    site = load_site(site)
-    key = site, model_stamp(site, "std")
-    if not _latest or _latest[0][0] != key:
-        diagnoser = Diagnoser(site)
-        diagnoser.warm_up()
-        _latest[:] = [(key, diagnoser)]
-    return _latest[0][1]
 
 
 def diagnose(frame: Array, site: SiteLike = None, *, charge_pc: float | None = None) -> Beam:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
-from ued_autotune.core.beam import MEASURED, Beam, TrackedBeam
+from ued_autotune.core.beam import MEASURED, SEEN, Beam, TrackedBeam
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.errors import InputError, unknown_name
 from ued_autotune.core.site import Site, SiteLike, load_site
@@ -39,10 +39,14 @@ def checked_beam(beam: Mapping[str, float], site: Site) -> dict[str, float]:
     given = {k: float(v) for k, v in beam.items() if k != "status" and not math.isnan(v)}
     if "divergence_urad" in given:
         given = dict.fromkeys(MEASURED[2:4], given["divergence_urad"]) | given
-    if not given.keys() & MEASURED:
+    if "peak_width_urad" in given:
+        given = dict.fromkeys(SEEN[2:4], given["peak_width_urad"]) | given
+    if not site.camera.r11:
+        given = {name.replace("peak_width", "divergence"): v for name, v in given.items()} | given
+    if not given.keys() & {*MEASURED, *SEEN}:
         raise InputError(f"no beam property to infer from; give any of {', '.join(MEASURED)}")
-    for name in given.keys() & MEASURED:
-        if math.isinf(given[name]) or (name in MEASURED[2:] and given[name] <= 0):
+    for name in given.keys() & {*MEASURED, *SEEN}:
+        if math.isinf(given[name]) or (name not in MEASURED[:2] and given[name] <= 0):
             raise InputError(f"{name} = {given[name]:g} is not a possible value")
     knob = next(
         (site.knobs[name] for name, control in site.driven.items() if control == CHARGE), None

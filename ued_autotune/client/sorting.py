@@ -10,11 +10,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ued_autotune.archive.shot_records import read_records
 from ued_autotune.client.diagnosis import diagnose_files
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.errors import InputError, unknown_name
 from ued_autotune.core.files import whole_file
-from ued_autotune.core.frame_files import frame_files, read_frames
+from ued_autotune.core.frame_files import frame_files, frame_numbers, read_frames
 from ued_autotune.core.goal import Wish, parse_range
 from ued_autotune.core.site import SiteLike, load_site
 from ued_autotune.core.tables import column_name, parse_number, read_table, write_csv
@@ -58,16 +59,23 @@ def sort(
     by: str | None = None,
     bins: int | None = None,
     energy_mev: float | None = None,
+    records: str | PathLike[str] | None = None,
+    first_number: int | None = None,
 ) -> Sorted:
     """Drop shots outside `keep`, and sum the rest by the column `by`, at `energy_mev` or their median.
 
     Columns are the beam's properties and those of `table`, which has a row for each frame.
+    With the daemon's `records`, the beams come from there, with `pump_on` and `time_s`. They are
+    found by the frame numbers in the files, or by counting from `first_number`.
     """
     site, files, by = load_site(site), frame_files(map(Path, frames)), column_name(by or "")
     ranges = {column_name(name): parse_range(name, wish) for name, wish in (keep or {}).items()}
     asked = [name for name in (by, *ranges) if name]
     given = _read_shot_table(Path(table), asked) if table else None
     known = ["frame", *Beam.columns(), *(next(iter(given.values())) if given else ())]
+    known += ["pump_on", "time_s"] if records else []
+    if first_number is not None and not records:
+        raise InputError("a first frame number is for looking up the daemon's records")
     for name in asked:
         if name not in known:
             raise InputError(unknown_name("column", name, known))
@@ -79,13 +87,18 @@ def sort(
     ):
         raise InputError(f"energy_mev = {energy_mev:g} is outside the site's energy_range_mev")
 
-    read = list(diagnose_files(files, site))
+    read, extras = (
+        _recorded(files, Path(records), first_number)
+        if records
+        else (list(diagnose_files(files, site)), {})
+    )
     if given and given.keys() != set(range(len(read))):
         raise InputError(
             f"{table}: its {len(given)} rows are not one for each of the frames 0 to {len(read) - 1}"
         )
     shots: list[dict[str, Any]] = [
         {"frame": n, "bin": math.nan, "dropped": ""}
+        | extras.get(n, {})
         | (given[n] if given else {})
         | beam.as_dict()
         | {"file": str(path)}
@@ -110,6 +123,28 @@ def sort(
         if not shot["dropped"]:
             sums.add(shot["bin"], frame.pixels, is_open, beam)
     return Sorted(by, labels, sums, shots)
+
+
+def _recorded(
+    files: list[Path], records: Path, first_number: int | None
+) -> tuple[list[tuple[int, Path, Beam]], dict[int, dict[str, Any]]]:
+    paths = [frame.path for frame in read_frames(files)]
+    if first_number is None:
+        numbers = [number for path in files for number in frame_numbers(path)]
+    else:
+        numbers = list(range(first_number, first_number + len(paths)))
+    if len(numbers) != len(paths):
+        raise InputError(
+            "the files do not number each of their frames; give the first frame's number"
+        )
+    found, absent = (
+        read_records(records, set(numbers)),
+        (Beam("not recorded"), {"time_s": math.nan, "pump_on": math.nan}),
+    )
+    shots = [found.get(number, absent) for number in numbers]
+    return [(n, paths[n], beam) for n, (beam, _) in enumerate(shots)], {
+        n: shot[1] for n, shot in enumerate(shots)
+    }
 
 
 def _read_shot_table(path: Path, asked: list[str]) -> dict[int, dict[str, Any]]:

@@ -20,7 +20,9 @@ def track(
     particles: int | None = None,
 ) -> TrackedBeam:
     """The beam that an ideal machine gives at this setting."""
-    return next(track_many([knobs], site, Resolution(solver, particles), workers=1)).beam()
+    site = load_site(site)
+    bunch = next(track_many([knobs], site, Resolution(solver, particles), workers=1))
+    return bunch.beam(site.camera.r11_per_r12)
 
 
 def track_many(

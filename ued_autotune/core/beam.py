@@ -1,7 +1,8 @@
 """The electron beam's properties at the sample."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any
 
 MEASURED = (
@@ -12,6 +13,8 @@ MEASURED = (
     "energy_mev",
     "energy_spread_rel",
 )
+# The same, as any camera sees them. In a Fourier plane a peak's width is the divergence.
+SEEN = tuple(name.replace("divergence", "peak_width") for name in MEASURED)
 UNSEEN = (
     "position_x_um",
     "position_y_um",
@@ -22,9 +25,21 @@ UNSEEN = (
     "arrival_fs",
     "transmission",
 )
-SHOWN = ("divergence_urad", *MEASURED, "signal_rel")
 OK = "ok"
+NO_BEAM = "no beam"
+SATURATED = "saturated"
+MERGED = "merged peaks"
+WRONG_CRYSTAL = "wrong crystal"
+OUT_OF_RANGE = "out of range"
+TOO_FAINT = "too faint"
+STATUSES = (OK, NO_BEAM, TOO_FAINT, SATURATED, MERGED, WRONG_CRYSTAL, OUT_OF_RANGE)
 _NAN = math.nan
+
+
+def shown(width_name: str) -> list[str]:
+    """What people are shown of a measured beam, for a camera that measures this width."""
+    names = ("divergence_urad", *MEASURED, "signal_rel")
+    return [name.replace("divergence", width_name) for name in names]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +51,16 @@ class _Properties:
     divergence_y_urad: float = _NAN
     energy_mev: float = _NAN
     energy_spread_rel: float = _NAN
+    peak_width_x_urad: float = field(default=_NAN, kw_only=True)
+    peak_width_y_urad: float = field(default=_NAN, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if math.isnan(self.peak_width_x_urad):
+            for name in ("x_urad", "y_urad", "x_urad_err", "y_urad_err"):
+                if hasattr(self, f"divergence_{name}"):
+                    object.__setattr__(
+                        self, f"peak_width_{name}", getattr(self, f"divergence_{name}")
+                    )
 
     @property
     def ok(self) -> bool:
@@ -45,22 +70,33 @@ class _Properties:
     def divergence_urad(self) -> float:
         return math.sqrt(self.divergence_x_urad * self.divergence_y_urad)
 
+    @property
+    def peak_width_urad(self) -> float:
+        return math.sqrt(self.peak_width_x_urad * self.peak_width_y_urad)
+
     @classmethod
     def columns(cls) -> list[str]:
-        names = [field.name for field in fields(cls)]
-        names.insert(names.index("energy_mev"), "divergence_urad")
-        return names
+        return list(_columns(cls))  # type: ignore[arg-type]
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.columns()}
+
+
+@cache
+def _columns(kind: Any) -> tuple[str, ...]:
+    names = [each.name for each in sorted(fields(kind), key=lambda each: bool(each.kw_only))]
+    names.insert(names.index("energy_mev"), "divergence_urad")
+    names.insert(names.index("peak_width_y_urad") + 1, "peak_width_urad")
+    return tuple(names)
 
 
 @dataclass(frozen=True, slots=True)
 class Beam(_Properties):
     """What frames show, with 1σ errors. Unless `status` is "ok", the properties are NaN.
 
-    With `energy_spread_is_bound`, the spread is an upper bound. `coarse_width_urad` is a rough
-    peak width that is given even where the peaks have merged.
+    With `energy_spread_is_bound`, the spread is an upper bound; with `divergence_is_bound`, the
+    divergences and peak widths are. `coarse_width_urad` is a rough peak width that is given even
+    where the peaks have merged. A camera that is not in a Fourier plane gives no divergence.
     """
 
     pointing_x_urad_err: float = _NAN
@@ -73,20 +109,31 @@ class Beam(_Properties):
     signal_rel: float = _NAN
     signal_rel_err: float = _NAN
     coarse_width_urad: float = _NAN
+    peak_width_x_urad_err: float = field(default=_NAN, kw_only=True)
+    peak_width_y_urad_err: float = field(default=_NAN, kw_only=True)
+    divergence_is_bound: bool = field(default=False, kw_only=True)
 
     def error(self, name: str) -> float:
-        if name == "divergence_urad":
+        if name in ("divergence_urad", "peak_width_urad"):
             # What a frame hides of the halo, it hides on both axes alike.
-            return math.sqrt(self.divergence_x_urad_err * self.divergence_y_urad_err)
+            x, y = (self.error(name.replace("_urad", f"_{axis}_urad")) for axis in "xy")
+            return math.sqrt(x * y)
         return float(getattr(self, f"{name}_err"))
+
+    def is_bound(self, name: str) -> bool:
+        if name.startswith(("divergence", "peak_width")):
+            return self.divergence_is_bound
+        return name == "energy_spread_rel" and self.energy_spread_is_bound
 
     def text(self, name: str) -> str:
         """A property for people: with its error, as a bound, or as the reason that it is missing."""
         value, error = getattr(self, name), self.error(name)
         if not self.ok:
             return self.status
-        if name == "energy_spread_rel" and self.energy_spread_is_bound:
-            return f"< {value:.2g}"
+        if math.isnan(value):
+            return "not measured"
+        if self.is_bound(name):
+            return f"< {value:.3g}"
         decimals = max(1 - math.floor(math.log10(error)), 0) if error > 0 else 3
         return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 

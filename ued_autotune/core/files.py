@@ -1,11 +1,13 @@
 """Reading users' text files, and writing outputs whole or not at all."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from ued_autotune.core.errors import InputError
+from ued_autotune.core.errors import InputError, check_version
 
 LARGEST_TEXT_BYTES = 256 * 2**20
 
@@ -21,6 +23,21 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
+def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """One of our own stored formats."""
+    try:
+        stored = dict(json.loads(read_text(path)))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path}: damaged: {error}") from None
+    check_version(path, kind, stored.get("version"), version)
+    return stored
+
+
+def write_json(path: Path, value: dict[str, Any]) -> None:
+    with whole_file(path) as partial:
+        partial.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
 def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if path is None:
@@ -34,7 +51,7 @@ def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
+def whole_file(path: Path, sync: bool = True) -> Iterator[Path]:
     """A path to write to, which becomes `path` only if the block succeeds."""
     if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
         yield path
@@ -43,6 +60,9 @@ def whole_file(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{os.getpid()}.partial.{path.name}")
     try:
         yield partial
+        if sync:  # or a power cut could leave the name on an empty file
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

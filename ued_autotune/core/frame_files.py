@@ -13,6 +13,7 @@ from ued_autotune.core.imaging import LARGEST_FRAME_PX
 from ued_autotune.core.units import Array
 
 _AREA_DETECTOR_DATA = "entry/data/data"
+_AREA_DETECTOR_NUMBERS = "entry/instrument/NDAttributes/NDArrayUniqueId"
 
 
 class StoredFrame(NamedTuple):
@@ -55,6 +56,16 @@ def read_frames(paths: Iterable[Path]) -> Iterator[StoredFrame]:
             raise InputError(f"{path}: damaged, or not what its name says: {error}") from None
         if page < 0:
             raise InputError(f"{path}: holds no frames")
+
+
+def frame_numbers(path: Path) -> list[int]:
+    """The camera's own, which areaDetector keeps in its HDF5 files. Other files have none."""
+    if _READERS[path.suffix.lower()] is not _read_hdf5:
+        return []
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return np.ravel(file.get(_AREA_DETECTOR_NUMBERS, [])).astype(int).tolist()
 
 
 def _check(shape: tuple[int, ...], dtype: Any) -> None:

@@ -1,11 +1,12 @@
 """What tuning is asked for."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
-from ued_autotune.core.beam import MEASURED, UNSEEN
+from ued_autotune.core.beam import MEASURED, SEEN, UNSEEN
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.errors import InputError, unknown_name
 from ued_autotune.core.site import Site
@@ -15,7 +16,7 @@ Wish: TypeAlias = float | str | tuple[float, float]
 
 # Predicted changes from the starting setting: of the beam's place on the sample, and of time zero.
 SHIFTS = ("position_shift_um", "arrival_shift_fs")
-PROPERTIES = (*MEASURED, "divergence_urad", *UNSEEN, *SHIFTS)
+PROPERTIES = (*MEASURED, "divergence_urad", *SEEN[2:4], "peak_width_urad", *UNSEEN, *SHIFTS)
 # How closely a wanted value must be met: in its units, or else as a fraction of it.
 _ABSOLUTE_TOLERANCE = {
     "pointing_x_urad": 7.0,
@@ -105,10 +106,20 @@ class Goal:
         """The default goal, with each part that the preset or a wish names replaced."""
         if preset is not None and preset not in PRESETS:
             raise InputError(unknown_name("preset", preset, PRESETS))
-        wants, limits = {want.name: want for want in _DEFAULT_WANTS}, []
-        for layer in (PRESETS[preset or "parallel"], wishes or {}):
-            if any(name.startswith("divergence") for name in layer):
-                wants.pop("divergence_urad", None)
+
+        def seen(name: str) -> str:
+            return name.replace("divergence", site.camera.width_name)
+
+        wants = {seen(want.name): replace(want, name=seen(want.name)) for want in _DEFAULT_WANTS}
+        limits, usual = (
+            [],
+            {seen(name): wish for name, wish in PRESETS[preset or "parallel"].items()},
+        )
+        if CHARGE in usual and (knob := site.knob_for(CHARGE)):
+            usual[knob] = site.knobs[knob].value_for(usual.pop(CHARGE))
+        for layer in (usual, wishes or {}):
+            if any(name.startswith(("divergence", "peak_width")) for name in layer):
+                wants.pop(seen("divergence_urad"), None)
             for name, wish in layer.items():
                 if name in site.knobs:
                     limits.append(_knob_limits(site, name, wish))
@@ -126,6 +137,12 @@ class Goal:
                 raise InputError(f"{name} is both locked and given a value")
         return cls(tuple(wants.values()), tuple(limits), locked)
 
+    @classmethod
+    def parse(cls, site: Site, text: str) -> Self:
+        """From words such as "brightest energy_mev=3.05 laser_x_um=lock"."""
+        preset, wishes, lock = goal_words(text)
+        return cls.of(site, wishes, preset, lock)
+
     def __str__(self) -> str:
         knobs = [
             f"{name} = {low:g}" + f"..{high:g}" * (high > low)
@@ -134,6 +151,30 @@ class Goal:
         return ", ".join(
             [*map(str, self.wants), *knobs, *(f"{name} locked" for name in self.locked)]
         )
+
+
+def goal_words(text: str) -> tuple[str | None, dict[str, str], list[str]]:
+    """The preset, the wishes and the locked knobs in a goal's text."""
+    words = re.sub(r"\s*(=|\.\.)\s*(?!\s*\w+\s*=)", r"\1", re.sub(r";|,(?!\d)", " ", text)).split()
+    presets = [word.lower() for word in words if "=" not in word]
+    if len(presets) > 1:
+        raise InputError(f"a goal has one preset at most, not {' and '.join(presets)}")
+    wishes = named_values("the goal", (word for word in words if "=" in word))
+    lock = [name for name, wish in wishes.items() if wish.lower() in ("lock", "locked")]
+    wishes = {name: wish for name, wish in wishes.items() if name not in lock}
+    return presets[0] if presets else None, wishes, lock
+
+
+def named_values(what: str, texts: Iterable[str] | None) -> dict[str, str]:
+    """NAME=VALUE pairs, by name."""
+    values: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise InputError(f"{what} {text}: expected a name, an equals sign and a value")
+        if values.setdefault(name.lower(), value) != value:
+            raise InputError(f"{what} gives {name} twice")
+    return values
 
 
 def parse_range(name: str, wish: Wish) -> tuple[float, float]:

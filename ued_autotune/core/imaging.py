@@ -44,6 +44,8 @@ class Camera(Spec):
     """An electron lands at r11 x + r12 x′; angles on the camera are that position over r12."""
 
     pv: str = "CAM:"
+    triggered: bool = False
+    pixel_maps: SiteFile | None = None
     width_px: Side = 256
     height_px: Side = 256
     pixel_urad: PositiveFloat = 12.5
@@ -54,6 +56,7 @@ class Camera(Spec):
     hole_radius_urad: NonNegativeFloat = 500.0
     block: BeamBlock | None = None
     blur_urad: NonNegativeFloat = 8.0
+    blur_is_known: bool = True
     tail_fraction: Fraction = 0.0
     tail_urad: PositiveFloat = 60.0
     background_fraction: Fraction = 0.1
@@ -68,6 +71,16 @@ class Camera(Spec):
     hot_pixel_counts: PositiveFloat = 2000.0
     stray_hits: Annotated[float, Field(ge=0, le=1e5)] = 0.0
     stray_hit_counts: PositiveFloat = 500.0
+
+    @property
+    def r11_per_r12(self) -> float:
+        """The angle on the camera, in µrad, that 1 µm at the sample makes."""
+        return self.r11 / self.r12_m
+
+    @property
+    def width_name(self) -> str:
+        """What a frame's peak widths are a measure of."""
+        return "peak_width" if self.r11 else "divergence"
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,7 +1,8 @@
 """Knobs: how a site declares them, and a setting of them."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
@@ -23,6 +24,10 @@ class KnobSpec(Spec):
     tolerance: PositiveFloat
     ramp_per_s: PositiveFloat
     settle_s: NonNegativeFloat = 0.1
+    done_pv: str | None = None
+    done_value: float = 1.0
+    approach: Literal["up", "down"] | None = None
+    overshoot: PositiveFloat | None = None
     drives: str | None = None
     scale: float = 1.0
     offset: float = 0.0
@@ -35,6 +40,8 @@ class KnobSpec(Spec):
             raise ValueError("limits must be [low, high], with low below high")
         if self.scale == 0:
             raise ValueError("scale cannot be 0")
+        if (self.approach is None) != (self.overshoot is None):
+            raise ValueError("approach and overshoot go together")
         return self
 
     @property
@@ -53,6 +60,17 @@ class KnobSpec(Spec):
 
     def value_for(self, control: Any) -> Any:
         return (control - self.offset) / self.scale
+
+    def turning_point(self, origin: float, target: float) -> float:
+        """Where a move must go first, so that it ends in the direction of `approach`."""
+        sign = {"up": 1, "down": -1, None: 0}[self.approach]
+        if (target - origin) * sign >= 0:
+            return target
+        return min(max(target - sign * (self.overshoot or 0.0), self.limits[0]), self.limits[1])
+
+    def rounded(self, value: float) -> float:
+        """Well below the tolerance, so that people can read it."""
+        return round(float(value), 1 - math.floor(math.log10(self.tolerance)))
 
     def allows(self, value: float) -> bool:
         return self.limits[0] <= value <= self.limits[1]

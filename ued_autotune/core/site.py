@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from pydantic import PositiveFloat, ValidationError, model_validator
 
@@ -14,25 +14,34 @@ from ued_autotune.core.errors import InputError, check_version, unknown_name
 from ued_autotune.core.files import read_text
 from ued_autotune.core.imaging import Camera, Sample
 from ued_autotune.core.knobs import KnobSpec
+from ued_autotune.core.operation import CoupledLimits, Daemon, Hold, Mode, Permit
 from ued_autotune.core.spec import Spec
 
 SITE_FORMAT = 1
+CALIBRATION_FILE = "calibration.toml"
 _DEFAULT_FILE = Path(__file__).with_name("default_site.toml")
 
 
 class Site(Spec):
     version: int = SITE_FORMAT
     name: str = "site"
-    mode: Literal["observe", "control"] = "observe"
+    mode: Mode = "observe"
     loopback: bool = False
     prefix: str = ""
     permit_pvs: tuple[str, ...] = ("BEAM:PERMIT",)
+    permits: tuple[Permit, ...] = ()
+    pump_pv: str | None = None
     models: Path | None = None
+    data: Path | None = None
+    calibration: str | None = None  # reading the file merges it into `camera`
     energy_range_mev: tuple[PositiveFloat, PositiveFloat] = (2.2, 3.7)
     knobs: dict[str, KnobSpec]
     beamline: Beamline
     sample: Sample = Sample()
     camera: Camera = Camera()
+    limits: CoupledLimits = CoupledLimits()
+    hold: Hold = Hold()
+    daemon: Daemon = Daemon()
 
     @model_validator(mode="after")
     def _knobs_fit_the_beamline(self) -> Self:
@@ -57,6 +66,13 @@ class Site(Spec):
         return {name: spec.drives or name for name, spec in self.knobs.items()}
 
     @property
+    def all_permits(self) -> list[Permit]:
+        return [*(Permit(pv=pv, equals=1) for pv in self.permit_pvs), *self.permits]
+
+    def knob_for(self, control: str) -> str | None:
+        return next((name for name, each in self.driven.items() if each == control), None)
+
+    @property
     def tuned_knobs(self) -> list[str]:
         """Every knob but the charge, which is the operator's choice."""
         return [name for name, control in self.driven.items() if control != CHARGE]
@@ -77,11 +93,11 @@ class Site(Spec):
 SiteLike: TypeAlias = Site | str | PathLike[str] | None
 
 
-def load_site(source: SiteLike = None) -> Site:
+def load_site(source: SiteLike = None, *, calibrated: bool = True) -> Site:
     """Read a site file. Without one, the default site; without [knobs] or [beamline], its ones."""
     if isinstance(source, Site):
         return source
-    return _default_site() if source is None else _read(Path(source))
+    return _default_site() if source is None else _read(Path(source), calibrated)
 
 
 @cache
@@ -89,16 +105,44 @@ def _default_site() -> Site:
     return _read(_DEFAULT_FILE)
 
 
-def _read(path: Path) -> Site:
+def example_site_text() -> str:
+    """The default site, with every key explained."""
+    knobs, _, beamline = read_text(_DEFAULT_FILE).partition("[beamline]")
+    tables = [
+        each for each in knobs.split("\n\n") if each.startswith("[knobs") and "solenoid" not in each
+    ]
+    text = read_text(_DEFAULT_FILE.with_name("example_site.toml"))
+    return text.replace("@KNOBS@", "\n\n".join(tables) + "\n").replace(
+        "@BEAMLINE@\n", "[beamline]" + beamline
+    )
+
+
+def _toml(path: Path, kind: str) -> dict[str, Any]:
     try:
         given = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
-    check_version(path, "site", given.get("version", SITE_FORMAT), SITE_FORMAT)
+    check_version(path, kind, given.get("version", SITE_FORMAT), SITE_FORMAT)
+    return given
+
+
+def _calibrated_camera(folder: Path) -> dict[str, Any]:
+    camera = dict(_toml(folder / CALIBRATION_FILE, "calibration").get("camera", {}))
+    return camera | {k: folder.resolve() / str(v) for k, v in camera.items() if k == "pixel_maps"}
+
+
+def _read(path: Path, calibrated: bool = True) -> Site:
+    given = _toml(path, "site")
+    if isinstance(given.get("calibration"), str) and isinstance(
+        given.setdefault("camera", {}), dict
+    ):
+        folder = path.parent / given.pop("calibration")
+        given["camera"] |= _calibrated_camera(folder) if calibrated else {}
     if path != _DEFAULT_FILE:
         given = {"knobs": _default_site().knobs, "beamline": _default_site().beamline} | given
-    if isinstance(given.get("models"), str):
-        given["models"] = (path.parent / given["models"]).resolve()
+    for key in ("models", "data"):
+        if isinstance(given.get(key), str):
+            given[key] = (path.parent / Path(given[key]).expanduser()).resolve()
     try:
         return Site.model_validate(given, context={"folder": path.parent})
     except ValidationError as error:

@@ -14,6 +14,8 @@ from ued_autotune.core.errors import InputError, unknown_name
 from ued_autotune.core.files import read_text
 
 LARGEST_TABLE_ROWS = 1_000_000
+# Columns of the user's own, which are passed through as text.
+NOTES = ("name", "note", "comment", "label", "case", "id", "frame", "file")
 _HEADER_WITHIN_LINES = 100
 _TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False}
 # A hash begins a comment, unless it begins a spreadsheet's error value.

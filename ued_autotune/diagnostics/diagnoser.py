@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ued_autotune.core.beam import OK, Beam
+from ued_autotune.core.beam import OK, SATURATED, Beam
 from ued_autotune.core.errors import InputError
-from ued_autotune.core.site import Site
+from ued_autotune.core.site import Site, SiteLike, load_site
 from ued_autotune.core.units import Array, wavelength_angstrom
 from ued_autotune.diagnostics import verdict
 from ued_autotune.diagnostics.alignment import AlignedSum
 from ued_autotune.diagnostics.locate import Locator
 from ued_autotune.diagnostics.pooling import pooled
+from ued_autotune.diagnostics.scene import Scene, scene_of
 from ued_autotune.physics.diffraction.crystal import rotation
 from ued_models.dense import Dense
 from ued_models.std import views
@@ -22,9 +24,9 @@ from ued_models.std.conversion import beam_of
 from ued_models.std.correction import corrections
 from ued_models.std.counts import Counter, Counts
 from ued_models.std.likelihood import Fit, fit_gaussian
-from ued_models.std.pattern import Start, expected_pattern
+from ued_models.std.pattern import Start, expected_pattern, optics
 from ued_models.std.shape import Shape, describe_shape
-from ued_models.store import read_model
+from ued_models.store import SHIPPED, model_stamp, read_card, read_model
 
 _MOST_FITS = 3
 
@@ -39,20 +41,22 @@ class Reading(NamedTuple):
 
 
 class Diagnoser:
-    """Reads the frames of one site's sample and camera. `card` describes the model."""
+    """Reads the frames of one site's sample and camera. `card` describes the model.
 
-    def __init__(self, site: Site) -> None:
-        if site.camera.r11 or site.sample.polycrystalline:
-            raise InputError(
-                "diagnostics need a single crystal, and a camera in a Fourier plane (r11 = 0)"
-            )
+    That is the site's current one, unless `folder` holds another.
+    """
+
+    def __init__(self, site: Site, folder: Path | None = None) -> None:
+        if site.sample.polycrystalline:
+            raise InputError("diagnostics need a single crystal")
         self.site, self.counter = site, Counter(site.camera)
         self.pattern = expected_pattern(site.sample, site.camera, site.energy_range_mev)
         self._largest_scale = (
             wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
         )
         self._locate = Locator(self.pattern, site.camera, self._largest_scale)
-        self.card, weights = read_model(site, "std")
+        self.card, weights = read_model(site, "std", folder)
+        check_card(self.card, site)
         self._peak, self._polar, self._shape = (
             Dense(weights, name) for name in ("peak", "polar", "shape.layers")
         )
@@ -61,6 +65,13 @@ class Diagnoser:
         """`charge_pc`, the charge that was set, only scales `signal_rel`."""
         electrons = self.electrons(frame)
         return self.beam(self.read(self.counter.counts(electrons), electrons), charge_pc)
+
+    def with_scene(self, frame: Array, charge_pc: float | None = None) -> tuple[Beam, Scene | None]:
+        electrons = self.electrons(frame)
+        counts = self.counter.counts(electrons)
+        reading = self.read(counts, electrons)
+        scene = scene_of(counts, self.pattern, reading.estimates) if reading.status == OK else None
+        return self.beam(reading, charge_pc), scene
 
     def warm_up(self) -> None:
         """Read a sketch of the pattern, so that any compiling is done before beam time is spent."""
@@ -71,7 +82,7 @@ class Diagnoser:
             for size, at in zip(camera.shape[::-1], places.T, strict=True)
         )
         electrons = 1e4 * (down.T * self.pattern.intensities[peaks]) @ across
-        self(camera.offset_counts + camera.gain_counts * electrons)
+        self.with_scene(camera.offset_counts + camera.gain_counts * electrons)
 
     def average(self, frames: Iterable[Array], charge_pc: float | None = None) -> Beam:
         """One beam from several shots, aligned on each other first so that jitter widens nothing."""
@@ -126,7 +137,7 @@ class Diagnoser:
         if electrons is not None and verdict.is_saturated(
             electrons, fit, counts, self.pattern, self.site.camera
         ):
-            return Reading(verdict.SATURATED, width)
+            return Reading(SATURATED, width)
         shape = Shape._make(each[None] for each in describe_shape(fit, cells, counts, self.pattern))
         changes, errors = corrections(np, self._shape(shape.profile), shape)
         return Reading(OK, width, shape.estimates[0] + changes[0], errors[0])
@@ -160,3 +171,38 @@ class Diagnoser:
         start = views.recentred(pattern, start, rows, self._peak(crops))
         polar = views.polar_view(counts, pattern, start, rows)
         return views.rescaled(pattern, start, rows, self._polar(polar))
+
+
+def check_card(card: dict[str, Any], site: Site) -> None:
+    """The shipped model serves any site. One that was trained for a site serves that site alone."""
+    data = card["data"]
+    was_for = card.get("fits", f"{data['sample']}-{data['camera']}")
+    if was_for in (optics(site), f"{site.sample.fingerprint()}-{site.camera.fingerprint()}"):
+        return
+    if card["id"] != read_card(SHIPPED, "std")["id"]:
+        raise InputError(
+            f"the STD model {card['id']} was trained for another sample or camera; make a new one"
+            " with `ued-autotune retrain std`, or choose another with `ued-autotune models use`"
+        )
+
+
+_latest: list[tuple[object, Diagnoser]] = []
+
+
+def diagnoser_for(site: SiteLike) -> Diagnoser:
+    """Kept from call to call, for as long as the site and its model stay the same."""
+    site = load_site(site)
+    # Only these parts of a site matter here.
+    key = (
+        site.sample,
+        site.camera,
+        site.energy_range_mev,
+        site.beamline.fixed,
+        model_stamp(site, "std"),
+    )
+    kept = _latest[:]
+    if not kept or kept[0][0] != key:
+        kept = [(key, Diagnoser(site))]
+        kept[0][1].warm_up()
+        _latest[:] = kept
+    return kept[0][1]

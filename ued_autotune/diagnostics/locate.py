@@ -28,7 +28,10 @@ class Locator:
         self._turn = cmath.rect(1, math.radians(camera.rotation_deg))
         self._axis = complex(*camera.axis_px)
         peaks = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1]
-        offsets, log_reach = peaks @ (1, 1j) * self._turn / side, math.log(largest_scale * _SCALE_MARGIN)
+        offsets, log_reach = (
+            peaks @ (1, 1j) * self._turn / side,
+            math.log(largest_scale * _SCALE_MARGIN),
+        )
         steps = int(2.4 * log_reach * abs(offsets[0])) + 2
         self._scales = np.exp(np.linspace(-log_reach, log_reach, steps))
         self._size = 2 * int(CENTRE_REACH * pattern.spacing / side) + 1
@@ -120,7 +123,11 @@ def _search(spots: Array, tops: Array, lefts: Array, size: int) -> tuple[Array, 
     seen, total, squares = np.zeros(count, f), np.zeros(count, f), np.zeros(count, f)
     for scale in range(scales):
         for peak in range(peaks):
-            first = (tops[scale, peak] - corners[peak, 0]) * side + lefts[scale, peak] - corners[peak, 1]
+            first = (
+                (tops[scale, peak] - corners[peak, 0]) * side
+                + lefts[scale, peak]
+                - corners[peak, 1]
+            )
             window, kept = regions[peak].reshape(-1)[first:], f(peak > 0)
             top, left = tops[scale, peak], lefts[scale, peak]
             is_in_view = -size < top < spots.shape[0] and -size < left < spots.shape[1]

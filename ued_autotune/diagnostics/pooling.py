@@ -3,16 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ued_autotune.core.beam import MEASURED, OK, Beam
+from ued_autotune.core.beam import OK, SEEN, Beam
 from ued_autotune.core.errors import InputError
 
 # Of one shot's error, the part that comes from the peaks' shape and so is the same in every shot.
 _COMMON_SHARE = {
-    "divergence_x_urad": 1.0,
-    "divergence_y_urad": 1.0,
+    "peak_width_x_urad": 1.0,
+    "peak_width_y_urad": 1.0,
     "energy_mev": 0.4,
     "signal_rel": 0.6,
 }
@@ -28,8 +29,8 @@ def pooled(shots: Sequence[Beam]) -> Beam:
     if 2 * len(good) <= len(shots):
         statuses = Counter(shot.status for shot in shots if not shot.ok)
         return Beam(statuses.most_common(1)[0][0], coarse_width_urad=coarse)
-    means: dict[str, float] = {}
-    for name in (*MEASURED, "signal_rel"):
+    means: dict[str, Any] = {}
+    for name in (*SEEN, "signal_rel"):
         values, errors = np.array([(getattr(shot, name), shot.error(name)) for shot in good]).T
         middle, own = np.median(values), float(np.median(errors))
         values = values[
@@ -46,4 +47,10 @@ def pooled(shots: Sequence[Beam]) -> Beam:
         means["energy_spread_rel"] = float(
             np.quantile([shot.energy_spread_rel for shot in good], 0.75)
         )
-    return Beam(OK, **means, energy_spread_is_bound=is_bound, coarse_width_urad=coarse)
+    if not math.isnan(good[0].divergence_x_urad):
+        means |= {name.replace("peak_width", "divergence"): value for name, value in means.items()}
+    flags: dict[str, Any] = {
+        "energy_spread_is_bound": is_bound,
+        "divergence_is_bound": good[0].divergence_is_bound,
+    }
+    return Beam(OK, **means, **flags, coarse_width_urad=coarse)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ued_autotune.core.beam import OK
+from ued_autotune.core.beam import MERGED, NO_BEAM, OK, OUT_OF_RANGE, TOO_FAINT, WRONG_CRYSTAL
 from ued_autotune.core.imaging import Camera
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import kernel
@@ -14,13 +14,6 @@ from ued_models.std.counts import Counts, box_mean, box_means
 from ued_models.std.frame_model import peak_of
 from ued_models.std.likelihood import RESIDUAL, VARIANCE, Fit
 from ued_models.std.pattern import CENTRE_REACH, Pattern
-
-NO_BEAM = "no beam"
-SATURATED = "saturated"
-MERGED = "merged peaks"
-WRONG_CRYSTAL = "wrong crystal"
-OUT_OF_RANGE = "out of range"
-TOO_FAINT = "too faint"
 
 _WIDEST_PEAK = 0.26  # of the peak spacing
 _LARGEST_ASPECT = 3.0
@@ -118,8 +111,14 @@ def _matches(
     peaks, stray = _peaks_and_stray_light(values, cell_rows, cells, pattern)
     size = math.sqrt(values[at.VAR_X] + values[at.VAR_Y])
     for row in range(1, pattern.strong + 1):
-        expected, found, error = signal * intensities[row], values[at.DIRECT + row], errors[at.DIRECT + row]
-        if error < 0.4 * expected and not np.isnan(box_mean(counts, peaks[0, row], peaks[1, row], size)):
+        expected, found, error = (
+            signal * intensities[row],
+            values[at.DIRECT + row],
+            errors[at.DIRECT + row],
+        )
+        if error < 0.4 * expected and not np.isnan(
+            box_mean(counts, peaks[0, row], peaks[1, row], size)
+        ):
             if found + 2 * error < expected / 4 or found - 2 * error > 4 * expected:
                 return False
             seen += found > 2 * error

@@ -1,8 +1,10 @@
 """Channel Access connections whose every read is fresh and every wait is bounded."""
 
 import os
+import threading
 import time
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,79 +16,132 @@ from ued_autotune.core.errors import MachineError
 TIMEOUT_S = 3.0
 MAJOR_ALARM = 2
 _LARGEST_ARRAY_BYTES = 8 * 4096**2 + 1024
+_FAILURES = ca.ChannelAccessException, ca.ChannelAccessGetFailure, ca.CASeverityException
+warnings.filterwarnings("ignore", r"ca\.get\(.*timed out")  # we raise an error that says so
 
 
 class Channels:
-    def __init__(self, names: Iterable[str]) -> None:
-        _start_libca()
+    """Waits for `names`, or says which are missing. The `optional` ones connect when they can."""
+
+    def __init__(self, names: Iterable[str], optional: Iterable[str] = ()) -> None:
+        start_libca()
+        names, self._lock = list(dict.fromkeys(names)), threading.RLock()
+        self._monitors: dict[object, tuple[str, Callable[..., None], Any]] = {}
         with _quiet_about_the_repeater():
-            self._ids = {name: ca.create_channel(name, callback=self._claim) for name in names}
-        deadline = time.monotonic() + TIMEOUT_S
-        while (missing := self._disconnected()) and time.monotonic() < deadline:
-            ca.poll(2e-3)
-        if missing:
-            everything = len(missing) == len(self._ids)
+            self._ids = {k: ca.create_channel(k, callback=self._claim) for k in (*names, *optional)}
+        if missing := self.missing(names, TIMEOUT_S):
             self.close()
+            everything = len(missing) == len(names)
             raise MachineError(
-                _unreachable(missing) if everything else f"no such PV: {', '.join(missing)}"
+                unreachable(missing) if everything else f"no such PV: {', '.join(missing)}"
             )
 
     def _claim(self, **_: Any) -> None:
         """pyepics shares one channel among all users of a name, and lists their callbacks on it."""
 
-    def _disconnected(self) -> list[str]:
-        return [name for name, chid in self._ids.items() if not ca.isConnected(chid)]
-
-    def id(self, name: str) -> Any:
+    def missing(self, names: Iterable[str], timeout_s: float = 0.0) -> list[str]:
+        """Those that have not connected within this time."""
         ca.use_initial_context()
-        if not ca.isConnected(self._ids[name]):
-            raise MachineError(f"{name} is disconnected")
-        return self._ids[name]
+        names, deadline = list(names), time.monotonic() + timeout_s
+        while True:
+            with self._lock:
+                absent = [
+                    k for k in names if k not in self._ids or not ca.isConnected(self._ids[k])
+                ]
+            if not absent or time.monotonic() >= deadline:
+                return absent
+            ca.poll(2e-3)
+
+    @contextmanager
+    def _using(self, names: list[str], action: str) -> Iterator[list[Any]]:
+        with self._lock:
+            if absent := self.missing(names):
+                raise MachineError(f"{absent[0]} is disconnected")
+            try:
+                yield [self._ids[name] for name in names]
+            except _FAILURES as error:
+                raise MachineError(f"cannot {action} {', '.join(names)}: {error}") from None
 
     def read(self, names: list[str]) -> list[dict[str, Any]]:
-        """Each PV's `value` and `severity`, asked for together."""
-        try:
-            asked = [(name, self.id(name)) for name in names]
-            for _, chid in asked:
-                ca.get_with_metadata(chid, ftype=dbr.TIME_DOUBLE, count=1, wait=False)
+        """Each PV's `value`, `severity` and `timestamp`, asked for together."""
+        how = {"ftype": dbr.TIME_DOUBLE, "count": 1}
+        with self._using(names, "read") as ids:
+            for chid in ids:
+                ca.get_with_metadata(chid, wait=False, **how)
             return [
-                _answered(
-                    name,
-                    ca.get_complete_with_metadata(
-                        chid, ftype=dbr.TIME_DOUBLE, count=1, timeout=TIMEOUT_S
-                    ),
-                )
-                for name, chid in asked
+                _answered(name, ca.get_complete_with_metadata(chid, timeout=TIMEOUT_S, **how))
+                for name, chid in zip(names, ids, strict=True)
             ]
-        except (
-            ca.ChannelAccessException,
-            ca.ChannelAccessGetFailure,
-            ca.CASeverityException,
-        ) as error:
-            raise MachineError(f"cannot read {', '.join(names)}: {error}") from None
+
+    def numbers(self, *names: str) -> list[float]:
+        return [float(answer["value"]) for answer in self.read(list(names))]
+
+    def _get(self, name: str, **how: Any) -> dict[str, Any]:
+        with self._using([name], "read") as (chid,):
+            ftype = how.pop("ftype", ca.promote_type(chid, use_time=True))
+            return dict(
+                _answered(name, ca.get_with_metadata(chid, ftype, timeout=TIMEOUT_S, **how))
+            )
+
+    def array(self, name: str) -> dict[str, Any]:
+        return self._get(name)
 
     def text(self, name: str) -> str:
-        return str(_answered(name, ca.get(self.id(name), ftype=dbr.STRING, timeout=TIMEOUT_S)))
+        return str(self._get(name, ftype=dbr.STRING)["value"])
+
+    def display(self, name: str) -> dict[str, Any]:
+        """`units`, `lower_ctrl_limit` and `upper_ctrl_limit` among the rest."""
+        return self._get(name, ftype=dbr.CTRL_DOUBLE)
 
     def can_write(self, name: str) -> bool:
-        return bool(ca.write_access(self.id(name)))
+        with self._using([name], "ask") as (chid,):
+            return bool(ca.write_access(chid))
 
-    def write(self, name: str, value: float) -> None:
+    def write(self, name: str, value: float | bytes) -> None:
         """Send the value. Only a readback can show that it took effect."""
-        try:
-            ca.put(self.id(name), value, wait=False)
+        with self._using([name], "write") as (chid,):
+            ca.put(chid, value, wait=False)
             ca.flush_io()
-        except (ca.ChannelAccessException, ca.CASeverityException) as error:
-            raise MachineError(f"cannot write {name}: {error}") from None
+
+    @contextmanager
+    def monitor(self, name: str, callback: Callable[..., None]) -> Iterator[None]:
+        """`callback` runs on libca's thread, with `value`, `timestamp` and `severity`."""
+        key = object()
+        with self._using([name], "monitor") as (chid,):
+            handle = ca.create_subscription(chid, use_time=True, callback=callback)
+            self._monitors[key] = name, callback, handle
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._stop_monitor(key)
+
+    def _stop_monitor(self, key: object) -> None:
+        if key in self._monitors:
+            ca.use_initial_context()
+            ca.clear_subscription(self._monitors.pop(key)[2][2])
+
+    def search_again(self) -> None:
+        """libca looks ever more rarely for a lost PV, and at once for a new one. Its monitors end."""
+        with self._lock:
+            for name in self.missing(self._ids):
+                self._release(name)
+                self._ids[name] = ca.create_channel(name, callback=self._claim)
+
+    def _release(self, name: str) -> None:
+        for key in [key for key, monitor in self._monitors.items() if monitor[0] == name]:
+            self._stop_monitor(key)
+        users = ca.get_cache(name).callbacks
+        users.remove(self._claim)
+        if not users:  # clearing a channel that another still holds would crash the process
+            ca.clear_channel(self._ids[name])
 
     def close(self) -> None:
         ca.use_initial_context()
-        for name, chid in self._ids.items():
-            users = ca.get_cache(name).callbacks
-            users.remove(self._claim)
-            if not users:  # clearing a channel that another still holds would crash the process
-                ca.clear_channel(chid)
-        self._ids = {}
+        with self._lock:
+            for name in self._ids:
+                self._release(name)
+            self._ids = {}
 
 
 def _answered(name: str, answer: Any) -> Any:
@@ -95,7 +150,7 @@ def _answered(name: str, answer: Any) -> Any:
     return answer
 
 
-def _unreachable(names: list[str]) -> str:
+def unreachable(names: list[str]) -> str:
     place = os.environ.get("EPICS_CA_ADDR_LIST") or "the local network"
     port = os.environ.get("EPICS_CA_SERVER_PORT", "5064")
     return (
@@ -104,7 +159,8 @@ def _unreachable(names: list[str]) -> str:
     )
 
 
-def _start_libca() -> None:
+def start_libca() -> None:
+    """Call it first from one thread alone."""
     if ca.libca is None:
         os.environ.setdefault("EPICS_CA_MAX_ARRAY_BYTES", str(_LARGEST_ARRAY_BYTES))
         libca = ca.initialize_libca()

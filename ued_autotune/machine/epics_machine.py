@@ -1,66 +1,71 @@
 """A site's machine over Channel Access."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 
 from ued_autotune.core.clock import Clock
-from ued_autotune.core.loopback import stay_on_loopback
+from ued_autotune.core.history import Frame
+from ued_autotune.core.loopback import prepare_client
 from ued_autotune.core.site import Site
-from ued_autotune.core.units import Array
-from ued_autotune.machine.camera import camera_pvs, fresh_frames
+from ued_autotune.machine.camera import CameraPvs, free_running, triggered
 from ued_autotune.machine.channels import MAJOR_ALARM, Channels
 
 
 class EpicsMachine:
-    """Connects to every PV at once, or says which are missing. See `Hardware`."""
+    """Connects to every PV at once, or says which are missing. See `Hardware`.
 
-    def __init__(self, site: Site) -> None:
-        if site.loopback:
-            stay_on_loopback()
-        self.clock = Clock()
-        self._setpoints = {name: site.prefix + spec.pv for name, spec in site.knobs.items()}
-        self._readbacks = {name: site.prefix + spec.readback for name, spec in site.knobs.items()}
-        self._permits = [site.prefix + pv for pv in site.permit_pvs]
-        self._camera = site.prefix + site.camera.pv
-        knobs = [*self._setpoints.values(), *self._readbacks.values()]
-        self._channels = Channels(
-            dict.fromkeys([*knobs, *self._permits, *camera_pvs(self._camera)])
-        )
+    With `patient`, it starts whatever is missing; reading a missing PV is then the error.
+    """
+
+    def __init__(self, site: Site, patient: bool = False) -> None:
+        prepare_client(site)
+        self.clock, self._site, self.camera = Clock(), site, CameraPvs(site)
+        self.may_trigger = site.camera.triggered and site.mode != "observe"
+        specs, prefix = site.knobs.items(), site.prefix
+        self._setpoints = {name: prefix + spec.pv for name, spec in specs}
+        self._readbacks = {name: prefix + spec.readback for name, spec in specs}
+        self._flags = {name: prefix + spec.done_pv for name, spec in specs if spec.done_pv}
+        self.pvs = [*self._setpoints.values(), *self._readbacks.values(), *self._flags.values()]
+        self.pvs += [prefix + permit.pv for permit in site.all_permits] + self.camera.required
+        optional = [*self.pvs, *self.camera.optional, f"{prefix}SIMULATION"]
+        self.pvs += [self.camera.pump] if self.camera.pump else []
+        self.channels = Channels([] if patient else self.pvs, optional)
+
+    @property
+    def is_simulation(self) -> bool:
+        return not self.channels.missing([f"{self._site.prefix}SIMULATION"])
 
     def setpoints(self) -> dict[str, float]:
-        answers = self._channels.read(list(self._setpoints.values()))
-        return {
-            name: float(answer["value"])
-            for name, answer in zip(self._setpoints, answers, strict=True)
-        }
-
-    def readbacks(self) -> dict[str, float]:
         return dict(
-            zip(self._readbacks, self._unalarmed(list(self._readbacks.values())), strict=True)
+            zip(self._setpoints, self.channels.numbers(*self._setpoints.values()), strict=True)
         )
 
-    def lost_permits(self) -> list[str]:
-        return [
-            pv
-            for pv, value in zip(self._permits, self._unalarmed(self._permits), strict=True)
-            if value != 1
-        ]
+    def readbacks(self) -> dict[str, float]:
+        return dict(zip(self._readbacks, self._unalarmed(self._readbacks.values()), strict=True))
+
+    def moving(self) -> list[str]:
+        flags = zip(self._flags, self._unalarmed(self._flags.values()), strict=True)
+        return [name for name, flag in flags if flag != self._site.knobs[name].done_value]
+
+    def lost_permits(self, holding: bool = False) -> list[str]:
+        permits = [each for each in self._site.all_permits if not (holding and each.allows_hold)]
+        names = [self._site.prefix + each.pv for each in permits]
+        found = zip(names, permits, self._unalarmed(names), strict=True)
+        return [name for name, permit, value in found if not permit.is_given(value)]
 
     def unwritable(self) -> list[str]:
-        return [pv for pv in self._setpoints.values() if not self._channels.can_write(pv)]
+        return [pv for pv in self._setpoints.values() if not self.channels.can_write(pv)]
 
     def write(self, knob: str, value: float) -> None:
-        self._channels.write(self._setpoints[knob], value)
+        self.channels.write(self._setpoints[knob], value)
 
-    def frames(self) -> Generator[Array, None, None]:
-        return fresh_frames(self._channels, self._camera)
+    def frames(self) -> Generator[Frame, None, None]:
+        source = triggered if self.may_trigger else free_running
+        return source(self.channels, self.camera)
 
     def close(self) -> None:
-        self._channels.close()
+        self.channels.close()
 
-    def _unalarmed(self, pvs: list[str]) -> list[float]:
-        answers = self._channels.read(pvs)
-        return [
-            math.nan if each["severity"] >= MAJOR_ALARM else float(each["value"])
-            for each in answers
-        ]
+    def _unalarmed(self, pvs: Iterable[str]) -> list[float]:
+        answers = self.channels.read(list(pvs))
+        return [math.nan if a["severity"] >= MAJOR_ALARM else float(a["value"]) for a in answers]

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Protocol
 
 from ued_autotune.core.clock import Clock
-from ued_autotune.core.units import Array
+from ued_autotune.core.history import Frame
 
 
 class Hardware(Protocol):
@@ -18,12 +18,16 @@ class Hardware(Protocol):
     def readbacks(self) -> dict[str, float]:
         """NaN for a readback that is in a major or invalid alarm."""
 
-    def lost_permits(self) -> list[str]: ...
+    def moving(self) -> list[str]:
+        """The knobs whose done flag is not set."""
+
+    def lost_permits(self, holding: bool = False) -> list[str]:
+        """With `holding`, only those that bar even a hold."""
 
     def unwritable(self) -> list[str]: ...
 
     def write(self, knob: str, value: float) -> None:
         """For the guard alone."""
 
-    def frames(self) -> Generator[Array, None, None]:
+    def frames(self) -> Generator[Frame, None, None]:
         """Different frames whose exposure began after this call, until it is closed."""

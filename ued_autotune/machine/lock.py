@@ -1,7 +1,6 @@
 """One writer to a machine at a time, among the processes of this computer."""
 
 import getpass
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,38 +9,49 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ued_autotune.archive.site_data import machine_identity
 from ued_autotune.core.errors import RefusedError
 from ued_autotune.core.site import Site
 
+DAEMON = "the daemon"
+
+
+def this_process() -> str:
+    return f"process {os.getpid()} of {getpass.getuser()}"
+
+
+def _lock_and_note(site: Site) -> tuple[FileLock, Path]:
+    path = Path(tempfile.gettempdir()) / f"ued-autotune-{machine_identity(site)}"
+    lock = FileLock(path.with_suffix(".lock"), mode=0o666, thread_local=False)
+    return lock, path.with_suffix(".holder")
+
+
+def holder(site: Site) -> str:
+    """Who is the site's writer now, if anyone is."""
+    lock, note = _lock_and_note(site)
+    try:
+        with lock.acquire(timeout=0):
+            return ""
+    except Timeout:
+        with suppress(OSError):
+            return note.read_text()
+    return "another process"
+
 
 @contextmanager
-def sole_writer(site: Site) -> Iterator[None]:
+def sole_writer(site: Site, role: str = "") -> Iterator[None]:
     """The operating system frees the lock when its holder dies, however it dies."""
-    # Simulators on different ports are different machines, although their PVs share names.
-    ports = [os.environ.get(name) for name in ("EPICS_CA_ADDR_LIST", "EPICS_CA_SERVER_PORT")]
-    identity = repr(
-        (site.prefix + min(spec.pv for spec in site.knobs.values()), site.loopback and ports)
-    )
-    path = (
-        Path(tempfile.gettempdir())
-        / f"ued-autotune-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    )
-    lock, note = (
-        FileLock(path.with_suffix(".lock"), timeout=0, mode=0o666),
-        path.with_suffix(".holder"),
-    )
+    lock, note = _lock_and_note(site)
     try:
-        lock.acquire()
+        lock.acquire(timeout=0.1)  # another process may only be asking who holds it
     except Timeout:
-        holder = "another process"
-        with suppress(OSError):
-            holder = note.read_text()
-        raise RefusedError(f"{holder} is already writing to {site.prefix or site.name}") from None
+        who = holder(site) or "another process"
+        raise RefusedError(f"{who} is already writing to {site.prefix or site.name}") from None
     try:
         with suppress(OSError):  # the note only improves another writer's message
             note.unlink(missing_ok=True)
             with note.open("x") as file:
-                file.write(f"process {os.getpid()} of {getpass.getuser()}")
+                file.write(f"{role} ({this_process()})" if role else this_process())
         yield
     finally:
         with suppress(OSError):

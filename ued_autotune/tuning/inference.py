@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ued_autotune.core.beam import MEASURED, OK
+from ued_autotune.core.beam import MEASURED, OK, SEEN
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.units import Array
-from ued_autotune.tuning.least_squares import minimise_squares
+from ued_autotune.tuning.least_squares import minimise_squares, slopes_at
 from ued_models.gts.model import GtsModel
 
 UNREACHABLE = "unreachable"
@@ -27,18 +27,20 @@ def infer_knobs(gts: GtsModel, beam: Mapping[str, float]) -> dict[str, float | s
     forward network. The errors are the rms distance to all the settings that fit as well.
     """
     site = gts.site
-    given = np.array([beam.get(name, math.nan) for name in MEASURED])
-    errors = np.array([beam.get(f"{name}_err", 0.0) for name in MEASURED])
+    # Where a frame shows peak widths, either they or the divergences may be what is wanted.
+    names = SEEN if site.camera.r11 and "divergence_x_urad" not in beam else MEASURED
+    given = np.array([beam.get(name, math.nan) for name in names])
+    errors = np.array([beam.get(f"{name}_err", 0.0) for name in names])
     wanted, errors[2:] = np.r_[given[:2], np.log(given[2:])], errors[2:] / given[2:]
     tolerances = np.hypot(_TOLERANCES, errors)
-    if gts.card["layout"]["is_round"] and np.isfinite(wanted[2:4]).all():
+    if gts.layout.is_round and np.isfinite(wanted[2:4]).all():
         # This beamline cannot make x and y differ: noise that does is no reason to give up.
         tolerances[2:4] = np.hypot(tolerances[2:4], min(abs(wanted[2] - wanted[3]) / 2, 0.03))
     charge_pc = beam.get(CHARGE, site.beamline.fixed_controls[CHARGE])
     guess = gts.invert(
         {
             name: np.array([value])
-            for name, value in zip((*MEASURED, CHARGE), (*given, charge_pc), strict=True)
+            for name, value in zip((*SEEN, CHARGE), (*given, charge_pc), strict=True)
         }
     )[0]
     free = np.isin(list(site.knobs), site.tuned_knobs)
@@ -49,7 +51,7 @@ def infer_knobs(gts: GtsModel, beam: Mapping[str, float]) -> dict[str, float | s
         knobs[..., free] = low + points / 20 * span
         made = gts.predict(knobs)
         columns = np.stack(
-            [made[name] if k < 2 else np.log(made[name]) for k, name in enumerate(MEASURED)],
+            [made[name] if k < 2 else np.log(made[name]) for k, name in enumerate(names)],
             axis=-1,
         )
         sigmas = np.nan_to_num((columns - wanted) / tolerances)
@@ -78,6 +80,5 @@ def infer_knobs(gts: GtsModel, beam: Mapping[str, float]) -> dict[str, float | s
 
 def _local_variance(residuals: Callable[[Array, Array], Array], point: Array) -> Array:
     """What the tolerances allow about one solution. Flat directions are left to the other starts."""
-    values = residuals(point + 1e-4 * np.eye(len(point) + 1)[:, 1:], point)
-    slopes = (values[1:] - values[0]) / 1e-4
+    slopes = slopes_at(lambda points: residuals(points, point), point)[1]
     return np.diag(np.linalg.inv(slopes @ slopes.T + np.eye(len(point))))

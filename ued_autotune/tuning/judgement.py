@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ued_autotune.core.beam import MEASURED
 from ued_autotune.core.errors import InputError
-from ued_autotune.core.goal import Want
+from ued_autotune.core.goal import PROPERTIES, Want
 from ued_autotune.core.history import Visit
 from ued_autotune.core.units import Array
 from ued_autotune.tuning.objective import merit, miss
 from ued_autotune.tuning.planner import Planner
 
 SURE_SIGMAS = 2.0
-_SEEN = (*MEASURED, "divergence_urad")
 _HOPEFUL_MACHINES = 8
 
 
@@ -85,4 +83,6 @@ def score(planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit
 
 def _is_measured(name: str, visit: Visit) -> bool:
     is_bound = name == "energy_spread_rel" and visit.beam.energy_spread_is_bound
-    return name in _SEEN and visit.beam.ok and not is_bound
+    return (
+        name in PROPERTIES and math.isfinite(getattr(visit.beam, name, math.nan)) and not is_bound
+    )

@@ -1,6 +1,7 @@
 """Many small least-squares problems at once, since the network is fastest on large batches."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from ued_autotune.core.units import Array
 _DIFFERENCE = 1e-5
 _DAMPINGS = np.array([0.0, 0.3, 3.0, 100.0, 1e4])
 _FRACTIONS = np.array([1.0, 1.0, 0.6, 0.4, 0.3])
+
+
+def slopes_at(function: Callable[[Array], Array], points: Array) -> tuple[Array, Array]:
+    """Values (…, value) and their slopes (…, parameter, value), at points (…, parameter)."""
+    steps = _DIFFERENCE * np.eye(points.shape[-1] + 1)[:, 1:]
+    values = function(points[..., None, :] + steps)
+    return values[..., 0, :], (values[..., 1:, :] - values[..., :1, :]) / _DIFFERENCE
 
 
 def minimise_squares(
@@ -27,11 +35,10 @@ def minimise_squares(
     rows, costs = np.arange(len(points)), np.empty(len(points))
     for _ in range(steps):
         here = points[rows]
-        values = residuals(
-            here[:, None] + _DIFFERENCE * np.vstack([0 * identity[0], identity]), rows
+        values, slopes = slopes_at(
+            partial(lambda rows, trials: residuals(trials, rows), rows), here
         )
-        slopes = (values[:, 1:] - values[:, :1]) / _DIFFERENCE
-        gradient = (slopes @ values[:, 0, :, None])[..., 0]
+        gradient = (slopes @ values[..., None])[..., 0]
         pinned = ((here <= bounds[0]) & (gradient > 0)) | ((here >= bounds[1]) & (gradient < 0))
         slopes[pinned], gradient[pinned] = 0, 0
         normal = (slopes @ slopes.transpose(0, 2, 1))[:, None] + (

@@ -9,7 +9,15 @@ from ued_autotune.core.units import Array
 
 # Properties that can be zero or negative are minimised in units of this many tolerances.
 _SIGNED_TOLERANCES = 20.0
-_LOGARITHMIC = ("divergence", "energy", "size", "duration", "emittance", "transmission")
+_LOGARITHMIC = (
+    "divergence",
+    "peak_width",
+    "energy",
+    "size",
+    "duration",
+    "emittance",
+    "transmission",
+)
 _WIDEST_READABLE_URAD = 200.0
 
 
@@ -42,13 +50,13 @@ def expected_cost(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
         if want.kind == "value":
             # Aim at the middle, and give up to half of the tolerance for a real gain.
             off = miss(want, beam[want.name].mean(axis=0)) + 1
-            cost += 0.5 * _ramp(off / 1.8) + 2 * _ramp(off - 0.5)
+            cost += 0.5 * ramp(off / 1.8) + 2 * ramp(off - 0.5)
         elif want.kind == "range":
             # A bound counts in every member, so doubt about where it lies keeps the tuner clear of it.
-            cost += 0.5 * _ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)
-    return cost + _ramp(10 * np.log(beam["divergence_urad"].mean(axis=0) / _WIDEST_READABLE_URAD))
+            cost += 0.5 * ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)
+    return cost + ramp(10 * np.log(beam["peak_width_urad"].mean(axis=0) / _WIDEST_READABLE_URAD))
 
 
-def _ramp(excess: Array) -> Array:
+def ramp(excess: Array) -> Array:
     """Zero, then quadratic, then linear."""
     return np.hypot(np.maximum(excess, 0), 1) - 1

@@ -8,13 +8,15 @@ from scipy.optimize import minimize
 
 from ued_autotune.core.beamline import STEERING
 from ued_autotune.core.goal import Goal, Want
+from ued_autotune.core.paths import Limits
 from ued_autotune.core.units import Array
 from ued_autotune.tuning.machine_model import MachineModel
-from ued_autotune.tuning.objective import expected_cost, merit
+from ued_autotune.tuning.objective import expected_cost, merit, ramp
 
 _FAR_STARTS = (0.05, 0.25, 0.5, 0.85)  # of the range of every knob but the steering ones
 _TRAVEL_COST = 0.004  # for crossing a knob's whole range: settles knobs that the goal leaves free
 _SCAN_COST = 0.35  # a scan's points are this much worse than its centre, where the signal is clear
+_LIMIT_SHARE, _LIMIT_STIFFNESS = 0.96, 40.0  # where a coupled limit begins to cost, and how fast
 _SCAN_OFFSETS = np.geomspace(0.001, 0.15, 14)  # of a knob's range
 
 
@@ -27,8 +29,8 @@ class Scan(NamedTuple):
 class Planner:
     """Settings are arrays over the site's knobs; `machines` are rows of the model's parameters."""
 
-    def __init__(self, model: MachineModel, goal: Goal, start: Array) -> None:
-        gts, self._model, self._start = model.gts, model, start
+    def __init__(self, model: MachineModel, goal: Goal, start: Array, limits: Limits) -> None:
+        gts, self._model, self._start, self._limits = model.gts, model, start, limits
         self._span, self.low, self.high = gts.high - gts.low, gts.low.copy(), gts.high.copy()
         for index, name in enumerate(gts.site.knobs):
             if name in goal.locked or name not in gts.site.tuned_knobs:
@@ -52,7 +54,13 @@ class Planner:
 
     def cost(self, wants: Sequence[Want], machines: Array, settings: Array) -> Array:
         travel = (((settings - self._start) / self._span) ** 2).sum(axis=1)
-        return expected_cost(wants, self.predict(machines, settings)) + _TRAVEL_COST * travel
+        shares = self._limits.shares(dict(zip(self._model.gts.site.knobs, settings.T, strict=True)))
+        beyond = sum(
+            ramp(_LIMIT_STIFFNESS * np.log(share / _LIMIT_SHARE + 1e-9)) for share in shares
+        )
+        return (
+            expected_cost(wants, self.predict(machines, settings)) + _TRAVEL_COST * travel + beyond
+        )
 
     def best_near(self, wants: Sequence[Want], machines: Array, near: Array) -> Array:
         """The nearest minimum of the expected cost."""
@@ -104,7 +112,7 @@ class Planner:
         beam = self.predict(machines, line)
         merits = merit(wants, beam)
         regret = float(merits.mean(axis=0).min() - merits.min(axis=1).mean())
-        loss = np.abs(np.log(beam["divergence_urad"] / beam["divergence_urad"][:, :1])).mean(axis=0)
+        loss = np.abs(np.log(beam["peak_width_urad"] / beam["peak_width_urad"][:, :1])).mean(axis=0)
         loss += 10 * (beam["transmission"][:, :1] - beam["transmission"]).mean(axis=0).clip(0)
         sides = np.arange(1, len(line)).reshape(2, -1)
         points = [line[side[np.abs(loss[side] - _SCAN_COST).argmin()]] for side in sides]

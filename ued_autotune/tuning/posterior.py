@@ -6,20 +6,28 @@ Each member is fitted to its own draw from the prior and its own noisy copy of t
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ued_autotune.core.beam import MEASURED, Beam
+from ued_autotune.core.beam import SEEN, Beam
 from ued_autotune.core.history import Visit
 from ued_autotune.core.units import Array
-from ued_autotune.tuning.least_squares import minimise_squares
+from ued_autotune.tuning.least_squares import minimise_squares, slopes_at
 from ued_autotune.tuning.machine_model import MachineModel
 
-OBSERVED = (*MEASURED, "signal_rel")
+OBSERVED = (*SEEN, "signal_rel")
 _FIRST_LOGARITHMIC = 2  # pointing is compared as it is, the rest as logarithms
 _MEMBERS = 32
 _TAIL_SIGMAS = 3.0
 _STUCK_ABOVE_BEST = 14.0
+
+
+class Belief(NamedTuple):
+    """A Gaussian over a `MachineModel`'s parameters."""
+
+    mean: Array
+    covariance: Array
 
 
 def observation(beam: Beam) -> tuple[Array, Array]:
@@ -37,19 +45,14 @@ def observation(beam: Beam) -> tuple[Array, Array]:
         errors[_FIRST_LOGARITHMIC:] / positive,
     )
     # The model is best where tuning ends: with a narrow beam, on the axis.
-    wide = beam.divergence_urad / 100
+    wide = beam.peak_width_urad / 100
     pointing = 0.7 + 0.01 * math.hypot(beam.pointing_x_urad, beam.pointing_y_urad) + 2 * wide
-    divergence = 0.01 + 0.02 * wide
+    width = 0.01 + 0.02 * wide
+    energy = (
+        1e-4 + 1.5e-4 * wide + 3e-3 * max(wide - 1.3, 0) ** 2
+    )  # peaks that overlap lean together
     spread = math.inf if beam.energy_spread_is_bound else 0.2
-    room = [
-        pointing,
-        pointing,
-        divergence,
-        divergence,
-        1e-4 + 1.5e-4 * wide,
-        spread,
-        0.003 + 0.015 * wide,
-    ]
+    room = [pointing, pointing, width, width, energy, spread, 0.003 + 0.015 * wide]
     return values, np.hypot(errors, room)
 
 
@@ -62,11 +65,38 @@ def as_observed(beam: dict[str, Array]) -> Array:
     return np.stack(columns, axis=-1)
 
 
+class Evidence:
+    """Visits, ready to be compared with machines."""
+
+    def __init__(self, model: MachineModel, visits: Sequence[Visit]) -> None:
+        self._model, self.knobs = model, np.array([visit.setting for visit in visits])
+        self.values, self.errors = np.array([observation(v.beam) for v in visits]).transpose(
+            1, 0, 2
+        )
+        self.count = int(np.isfinite(self.errors).sum())
+
+    def misfits(self, machines: Array, noise: Array | float = 0.0) -> Array:
+        predicted = as_observed(self._model.predict(machines, self.knobs))
+        sigmas = ((predicted - self.values) / self.errors + noise) / _TAIL_SIGMAS
+        # Student's tails: one reading that the model cannot explain must not drag the rest.
+        softened = np.copysign(_TAIL_SIGMAS * np.sqrt(np.log1p(sigmas**2)), sigmas)
+        return softened.reshape(*machines.shape[:-1], -1)
+
+
 class Posterior:
-    def __init__(self, model: MachineModel) -> None:
+    """It starts from what is `remembered` of the machine, until the frames contradict that."""
+
+    def __init__(self, model: MachineModel, remembered: Belief | None = None) -> None:
         self.model, self._rng = model, np.random.default_rng(0)
-        self._anchors = self._balanced(model.size)
+        self._draws = self._balanced(model.size)
         self._noise = np.empty((_MEMBERS, 0, len(OBSERVED)))
+        self._start_from(remembered)
+
+    def _start_from(self, remembered: Belief | None) -> None:
+        self.remembers, size = remembered is not None, self.model.size
+        self._prior = remembered or Belief(np.zeros(size), np.eye(size))
+        root = np.linalg.cholesky(self._prior.covariance)
+        self._anchors, self._whiten = self._prior.mean + self._draws @ root.T, np.linalg.inv(root).T
         self.members = self._anchors.copy()
 
     def _balanced(self, *shape: int) -> Array:
@@ -79,40 +109,53 @@ class Posterior:
         mean = self.members.mean(axis=0, keepdims=True)
         return mean + doubt * (self.members - mean) if doubt else mean
 
+    def _off_prior(self, machines: Array, centres: Array) -> Array:
+        return (machines - centres) @ self._whiten if self.remembers else machines - centres
+
     def update(self, visits: Sequence[Visit]) -> None:
-        knobs = np.array([visit.setting for visit in visits])
-        values, errors = np.array([observation(visit.beam) for visit in visits]).transpose(1, 0, 2)
+        evidence = Evidence(self.model, visits)
         fresh = self._balanced(len(visits) - self._noise.shape[1], len(OBSERVED))
         self._noise = np.concatenate([self._noise, fresh], axis=1)
 
-        def misfits(machines: Array, noise: Array | float) -> Array:
-            sigmas = (as_observed(self.model.predict(machines, knobs)) - values) / errors + noise
-            # Student's tails: one reading that the model cannot explain must not drag the rest.
-            softened = (
-                np.sign(sigmas) * _TAIL_SIGMAS * np.sqrt(np.log1p((sigmas / _TAIL_SIGMAS) ** 2))
-            )
-            return softened.reshape(*machines.shape[:-1], -1)
-
         def fitted(members: Array, starts: Array) -> Array:
             def residuals(trials: Array, rows: Array) -> Array:
-                anchors, noise = (
-                    self._anchors[members[rows], None],
-                    self._noise[members[rows], None],
+                misfits = evidence.misfits(trials, self._noise[members[rows], None])
+                return np.concatenate(
+                    [misfits, self._off_prior(trials, self._anchors[members[rows], None])], 2
                 )
-                return np.concatenate([misfits(trials, noise), trials - anchors], axis=2)
 
             return minimise_squares(residuals, starts, steps=12, enough=0.3)[0]
 
         self.members = fitted(np.arange(_MEMBERS), self.members)
         # The valley has two sides. A member on one that the data rule out starts again on another's.
-        count = len(self.model.gts.site.knobs)
-        costs = (misfits(self.members, 0.0) ** 2).sum(axis=1)
-        costs += ((self.members - self._anchors) ** 2).sum(axis=1) / 2 + (
-            self.members[:, :count] ** 2
-        ).sum(axis=1) / 2
-        limit = (
-            np.quantile(costs, 0.15) + _STUCK_ABOVE_BEST + 2 * math.sqrt(np.isfinite(errors).sum())
-        )
+        knobs = len(self.model.gts.site.knobs)
+        costs = (evidence.misfits(self.members) ** 2).sum(axis=1)
+        costs += (self._off_prior(self.members, self._anchors) ** 2).sum(axis=1) / 2
+        costs += (self._off_prior(self.members, self._prior.mean)[:, :knobs] ** 2).sum(axis=1) / 2
+        limit = np.quantile(costs, 0.15) + _STUCK_ABOVE_BEST + 2 * math.sqrt(evidence.count)
         if (stuck := np.flatnonzero(costs > limit)).size:
             donors = self._rng.choice(np.argsort(costs)[: _MEMBERS // 6], len(stuck))
             self.members[stuck] = fitted(stuck, self.members[donors])
+        if self.remembers:
+            surprise = self.likeliest(evidence, self.members[np.argsort(costs)[:2]])[1]
+            if surprise > evidence.count + 3 * math.sqrt(2 * evidence.count) + 4:
+                self._start_from(None)
+                self.update(visits)
+
+    def likeliest(self, evidence: Evidence, starts: Array, steps: int = 12) -> tuple[Array, float]:
+        """The best machine that is reached from any of `starts`, and its χ²."""
+
+        def residuals(trials: Array, _: Array) -> Array:
+            return np.concatenate(
+                [evidence.misfits(trials), self._off_prior(trials, self._prior.mean)], 2
+            )
+
+        ends, costs = minimise_squares(residuals, starts, steps, enough=0.1)
+        return ends[costs.argmin()], float(costs.min())
+
+    def belief(self, visits: Sequence[Visit]) -> Belief:
+        """The ensemble is too small to span every parameter, so the fit's curvature fills in."""
+        mean = self.members.mean(axis=0)
+        slopes = slopes_at(Evidence(self.model, visits).misfits, mean)[1]
+        local = np.linalg.inv(slopes @ slopes.T + self._whiten @ self._whiten.T)
+        return Belief(mean, (local + local.T) / 2 + np.cov(self.members.T) / 2)

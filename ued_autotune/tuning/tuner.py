@@ -1,21 +1,21 @@
 """The tuning strategy: predict, scan what is still in doubt, then confirm."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ued_autotune.core.goal import PROPERTIES, Goal, Want
+from ued_autotune.core.errors import InputError
+from ued_autotune.core.goal import PROPERTIES, SHIFTS, Goal, Want
 from ued_autotune.core.history import Outcome, Visit
+from ued_autotune.core.paths import Limits
 from ued_autotune.core.units import Array
 from ued_autotune.tuning import judgement
 from ued_autotune.tuning.judgement import SURE_SIGMAS
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.objective import merit, miss
 from ued_autotune.tuning.planner import Planner
-from ued_autotune.tuning.posterior import Posterior
-from ued_models.gts.model import GtsModel
+from ued_autotune.tuning.posterior import Belief, Posterior
 
 FIRST_FRAMES = 32
 _FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
@@ -48,10 +48,21 @@ class Tuner:
     most to learn. The careful one is the best for all machines still possible: it ends there.
     """
 
-    def __init__(self, gts: GtsModel, goal: Goal, start: Visit, max_settings: int) -> None:
-        self._site, self._goal, self._max_settings = gts.site, goal, max_settings
-        self.posterior = Posterior(MachineModel(gts))
-        self._planner = Planner(self.posterior.model, goal, start.setting)
+    def __init__(
+        self,
+        model: MachineModel,
+        goal: Goal,
+        start: Visit,
+        max_settings: int,
+        limits: Limits,
+        remembered: Belief | None = None,
+    ) -> None:
+        unknown = [*model.gts.unpredicted, *(SHIFTS if model.gts.unpredicted else ())]
+        if asked := [want.name for want in goal.wants if want.name in unknown]:
+            raise InputError(f"this model, from machine data alone, cannot predict {asked[0]}")
+        self._site, self._goal, self._max_settings = model.gts.site, goal, max_settings
+        self.posterior, self._limits, self._here = Posterior(model, remembered), limits, start.knobs
+        self._planner = Planner(model, goal, start.setting, limits)
         self._bold = self._careful = start.setting
         self._scan_points: list[tuple[str, Array]] = []
         self._scans = 0
@@ -61,7 +72,7 @@ class Tuner:
     def decide(self, visits: Sequence[Visit]) -> Measure | Finish:
         if self._ending:
             return self._ending
-        is_first = not self._wants
+        is_first, self._here = not self._wants, visits[-1].knobs
         self.posterior.update(visits)
         self._wants = [self._resolved(want, visits[0]) for want in self._goal.wants]
         if not self._scan_points:
@@ -73,7 +84,7 @@ class Tuner:
             self._bold = search(self._wants, self.posterior.narrowed(0.0), self._bold)
             self._careful = self._planner.best_near(self._wants, self.posterior.members, self._bold)
         # The default goal is nobody's mistake: get as near to it as the machine allows.
-        if is_first and self._goal != Goal():
+        if is_first and self._goal != Goal.of(self._site):
             judgement.refuse_if_unreachable(
                 self._planner, self._wants, self.posterior.members, self._bold
             )
@@ -85,6 +96,11 @@ class Tuner:
                 "best_effort", f"stopped at the limit of {self._max_settings} settings"
             )
         return self._end_on_best(visits, proposal) if isinstance(proposal, Finish) else proposal
+
+    @property
+    def aim(self) -> dict[str, float]:
+        """Where it expects to end, as far as it knows now."""
+        return self._measure(self._short_of_bold(), "predict").knobs
 
     def predicted(self, knobs: dict[str, float]) -> dict[str, float]:
         beam = self._planner.predict(self.posterior.members, np.array([list(knobs.values())]))
@@ -102,7 +118,9 @@ class Tuner:
         here = visits[-1]
         if self._scan_points:
             knob, point = self._scan_points.pop()
-            return self._measure(point, "scan", knob)
+            return self._measure(
+                point, "scan", knob, _MORE_FRAMES if self.posterior.remembers else _FRAMES
+            )
         if not here.beam.ok:
             return self._search(visits)
         may_predict = (
@@ -118,14 +136,15 @@ class Tuner:
             and self._planner.scan(self._wants, self.posterior.members, self._bold)
         )
         if scan and (
-            not self._scans
+            not (self._scans or self.posterior.remembers)
             or scan.regret > _WORTH_A_SCAN
             or self._gain(self._careful, self._bold, 0.0) > _PRICE_OF_CAUTION
         ):
             self._scans += 1
-            self._scan_points = [
-                (list(self._site.knobs)[scan.knob], point) for point in scan.points
-            ]
+            points, seen = list(scan.points), np.array([v.setting[scan.knob] for v in visits])
+            if self.posterior.remembers:  # one point updates it: the one that is most news
+                points = [max(points, key=lambda point: np.abs(seen - point[scan.knob]).min())]
+            self._scan_points = [(list(self._site.knobs)[scan.knob], point) for point in points]
             return self._next(visits)
         return self._confirm(visits)
 
@@ -144,7 +163,7 @@ class Tuner:
         target = self._planner.best_near(self._wants, member, self._bold)
         # The model has just been wrong: each failure halves the step from the sharpest beam seen.
         if seen := [visit for visit in visits if visit.beam.ok]:
-            safe = min(seen, key=lambda visit: visit.beam.divergence_urad).setting
+            safe = min(seen, key=lambda visit: visit.beam.peak_width_urad).setting
             target = safe + (target - safe) / 2**failures
         return self._measure(target, "search")
 
@@ -204,11 +223,14 @@ class Tuner:
     def _measure(
         self, setting: Array, stage: str, knob: str = "", frames: int = _FRAMES
     ) -> Measure:
-        """Values are rounded, well below each knob's tolerance, so that people can read them."""
-        digits = [1 - math.floor(math.log10(spec.tolerance)) for spec in self._site.knobs.values()]
-        rounded = np.array(
-            [round(value, n) for value, n in zip(setting.tolist(), digits, strict=True)]
-        )
-        values = rounded.clip(self._planner.low, self._planner.high).tolist()
-        knobs = dict(zip(self._site.knobs, values, strict=True))
+        """As far towards `setting` as the coupled limits allow."""
+        here, specs = np.array(list(self._here.values())), self._site.knobs
+        for share in (1.0, 0.95, 0.8, 0.6, 0.3):
+            wanted = zip(specs.values(), setting + (1 - share) * (here - setting), strict=True)
+            values = np.clip(
+                [spec.rounded(v) for spec, v in wanted], self._planner.low, self._planner.high
+            )
+            knobs = dict(zip(specs, values.tolist(), strict=True))
+            if self._limits.allows_move(self._here, knobs):
+                break
         return Measure(knobs, frames, stage, self.predicted(knobs), knob)

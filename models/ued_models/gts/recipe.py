@@ -41,7 +41,10 @@ class SettingSampler:
     def _near_focus(self, controls: dict[str, float], name: str, across: float) -> float:
         low, high = self._ranges[name]
         probes = low + (high - low) * np.array([0.25, 0.5, 0.75])
-        widths = [self._rough.track(controls | {name: p}).beam().divergence_urad for p in probes]
+        lever = self._site.camera.r11_per_r12
+        widths = [
+            self._rough.track(controls | {name: p}).beam(lever).peak_width_urad for p in probes
+        ]
         if not np.isfinite(widths).all():
             return controls[name]
         curvature, slope, _ = np.polyfit(probes, np.square(widths), 2)
@@ -66,18 +69,20 @@ class GtsRecipe:
             "beamline": self.site.beamline.fingerprint(),
             "ranges": control_ranges(self.site),
             "resolution": [tracker.solver, tracker.particles, tracker.mesh, self.resolution.step],
-        }
+        } | ({"r11_per_r12": self.site.camera.r11_per_r12} if self.site.camera.r11 else {})
 
     def make_part(self, part: int) -> dict[str, Array]:
         sampler, tracker = SettingSampler(self.site), Tracker(self.site.beamline, self.resolution)
         points = latin_hypercube(part_rows(self, part), self.rows, sampler.dimensions, self.seed)
-        rows = [_run(tracker, sampler.controls(point)) for point in points]
+        rows = [
+            _run(tracker, sampler.controls(point), self.site.camera.r11_per_r12) for point in points
+        ]
         return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def _run(tracker: Tracker, controls: dict[str, float]) -> dict[str, Any]:
+def _run(tracker: Tracker, controls: dict[str, float], lever: float) -> dict[str, Any]:
     try:
-        beam = tracker.track(controls).beam()
+        beam = tracker.track(controls).beam(lever)
     except (InputError, ArithmeticError) as error:
         beam = TrackedBeam(f"failed: {error}")
     return controls | beam.as_dict()

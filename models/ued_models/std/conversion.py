@@ -58,17 +58,16 @@ def beam_of(
         _without_blur(math.exp(size + sign * ellipticity), log_error, pattern) for sign in (1, -1)
     )
     signal = math.exp(log_signal) / (charge_pc * _diffracted_per_pc(camera))
+    widths = {"x_urad": across, "y_urad": up, "x_urad_err": across_err, "y_urad_err": up_err}
     return Beam(
+        **{f"{camera.width_name}_{name}": value * pixel for name, value in widths.items()},  # type: ignore[arg-type]
+        divergence_is_bound=not camera.blur_is_known,
         pointing_x_urad=x * pixel,
         pointing_y_urad=y * pixel,
-        divergence_x_urad=across * pixel,
-        divergence_y_urad=up * pixel,
         energy_mev=energy_mev,
         energy_spread_rel=spread,
         pointing_x_urad_err=error[shape.X] * pixel,
         pointing_y_urad_err=error[shape.Y] * pixel,
-        divergence_x_urad_err=across_err * pixel,
-        divergence_y_urad_err=up_err * pixel,
         energy_mev_err=energy_mev * error[shape.LOG_SCALE] / per_energy,
         energy_spread_rel_err=spread2_err / (2 * spread),
         energy_spread_is_bound=is_bound,

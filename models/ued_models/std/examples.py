@@ -1,10 +1,12 @@
 """Training examples for STD-ML: each frame reduced to the networks' inputs, with their targets."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
+from ued_autotune.core.errors import InputError
 from ued_autotune.core.imaging import Camera, Sample
 from ued_autotune.core.units import Array
 from ued_autotune.physics.diffraction.renderer import Renderer
@@ -19,6 +21,24 @@ from ued_models.std.recipe import StdRecipe
 
 _NOMINAL_SHARE = 0.5
 _TILTS_MRAD = ((0.0, 0.0), (0.0, 0.0), (1.5, -0.5), (-2.0, 2.5))
+
+
+@dataclass(frozen=True)
+class ExampleRecipe:
+    """Examples as a dataset, so that drawing them can be resumed."""
+
+    frames: StdRecipe
+    rows_per_part: ClassVar[int] = StdRecipe.rows_per_part
+
+    @property
+    def rows(self) -> int:
+        return self.frames.rows
+
+    def describe(self) -> dict[str, Any]:
+        return self.frames.describe() | {"stage": "std examples"}
+
+    def make_part(self, part: int) -> dict[str, Array]:
+        return make_examples(self.frames, part)
 
 
 def make_examples(recipe: StdRecipe, part: int) -> dict[str, Array]:
@@ -38,6 +58,8 @@ def make_examples(recipe: StdRecipe, part: int) -> dict[str, Array]:
             and all(np.isfinite(v).all() for v in row.values())
         ):
             rows.append(row | {"tracked": recipe.is_tracked(part)})
+    if not rows:
+        raise InputError("no simulated frame of this sample and camera could be read; check both")
     return {name: np.array([row[name] for row in rows], np.float32) for name in rows[0]}
 
 

@@ -54,7 +54,10 @@ def _fit(
 ) -> tuple[Array, Array, Array, float, float, bool]:
     values, prior_mean, prior_rms = _first_guess(cells, pattern, start)
     jacobian = np.empty((len(values), cells.shape[1]), np.float32)
-    cell_rows, normal = np.empty((3, cells.shape[1]), np.float32), np.empty((len(values), len(values)))
+    cell_rows, normal = (
+        np.empty((3, cells.shape[1]), np.float32),
+        np.empty((len(values), len(values))),
+    )
     fill_background(jacobian, cells, pattern, start)
     for step in range(_MOST_STEPS + 1):
         fill_peaks(jacobian, values, cells, pattern)

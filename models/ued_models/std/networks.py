@@ -16,4 +16,6 @@ class StdNetworks(nn.Module):
         # The peaks' radial offset and radial smear, in polar cells.
         self.polar = perceptron(POLAR_INPUTS, 96, 64, 2)
         # Corrections to the Gaussian fit for the peaks' real shape, and their errors.
-        self.shape = nn.ModuleDict({"layers": perceptron(PROFILE_INPUTS, 192, 192, 192, SHAPE_OUTPUTS)})
+        self.shape = nn.ModuleDict(
+            {"layers": perceptron(PROFILE_INPUTS, 192, 192, 192, SHAPE_OUTPUTS)}
+        )

@@ -12,6 +12,7 @@ import numpy as np
 
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.imaging import Camera, Sample
+from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array, energy_mev_of, wavelength_angstrom
 from ued_autotune.physics.diffraction.bloch import BlochSolver
 from ued_autotune.physics.diffraction.crystal import rotation
@@ -36,6 +37,7 @@ class Pattern(NamedTuple):
     reference_angstrom: float
     blur_variance: float
     background_width: float
+    hkl: Array
 
 
 class Start(NamedTuple):
@@ -49,13 +51,19 @@ class Start(NamedTuple):
     scale_variance: float = 0.0
 
 
+def optics(site: Site) -> str:
+    """Equal for sites whose frames look alike, however they are fetched and corrected."""
+    apart = {name: Camera.model_fields[name].default for name in ("pv", "triggered", "pixel_maps")}
+    return f"{site.sample.fingerprint()}-{site.camera.model_copy(update=apart).fingerprint()}"
+
+
 @lru_cache(maxsize=16)
 def expected_pattern(
     sample: Sample, camera: Camera, energy_range_mev: tuple[float, float]
 ) -> Pattern:
     longest, shortest = wavelength_angstrom(np.array(energy_range_mev))
     reference = math.sqrt(longest * shortest)
-    g_per_angstrom, table = _solved(sample, reference)
+    hkl, g_per_angstrom, table = _solved(sample, reference)
     offsets = g_per_angstrom * reference * 1e6 / camera.pixel_urad
     kept, strong = _worth_modelling(offsets, table[0], shortest / reference, camera)
     if strong < 3:
@@ -82,6 +90,7 @@ def expected_pattern(
         reference,
         (camera.blur_urad / camera.pixel_urad) ** 2,
         camera.background_urad / camera.pixel_urad,
+        hkl[kept],
     )
 
 
@@ -107,9 +116,13 @@ def _worth_modelling(
 
 
 @lru_cache(maxsize=16)
-def _solved(sample: Sample, reference_angstrom: float) -> tuple[Array, Array]:
+def _solved(sample: Sample, reference_angstrom: float) -> tuple[Array, Array, Array]:
     solver, step = BlochSolver(sample), _TILT_STEP_MRAD
     high, middle, low = energy_mev_of(reference_angstrom * np.exp([-_SCALE_STEP, 0, _SCALE_STEP]))
     states = [(x, y, middle) for x, y in ((0, 0), (step, 0), (-step, 0), (0, step), (0, -step))]
     states += [(x, y, energy) for x, y in ((0, 0), (step, 0), (0, step)) for energy in (high, low)]
-    return solver.g_per_angstrom, solver.intensities(np.array(states) - [*sample.tilt_mrad, 0])
+    return (
+        solver.hkl,
+        solver.g_per_angstrom,
+        solver.intensities(np.array(states) - [*sample.tilt_mrad, 0]),
+    )

@@ -16,8 +16,9 @@ from ued_autotune.physics.diffraction.renderer import GaussianBeam, Rays, Render
 from ued_autotune.physics.tracking.tracker import Tracker
 from ued_models.dataset import latin_hypercube, part_rows
 from ued_models.gts.recipe import SettingSampler
+from ued_models.std.pattern import expected_pattern
 
-_FRAMES_PER_RUN = 10
+_FRAMES_PER_RUN, _TRACKED_SHARE = 10, 0.6
 _OWN_WIDTH_SHARE = 0.4  # of tracked beams: not stretched to another divergence and spread
 _LUMPY_SHARE = 0.15  # of tracked beams: drawn from their macro-particles alone
 
@@ -100,21 +101,48 @@ class StdRecipe:
                 continue
             rays, tracked = next(shapes)
             low, high = self.ranges.divergence_urad
-            if low <= tracked.divergence_urad <= high and rng.random() < _OWN_WIDTH_SHARE:
+            if low <= tracked.peak_width_urad <= high and rng.random() < _OWN_WIDTH_SHARE:
                 own = ("divergence_x_urad", "divergence_y_urad", "energy_spread_rel")
-                label = dataclasses.replace(label, **{name: getattr(tracked, name) for name in own})
+                label = dataclasses.replace(
+                    label,
+                    **{
+                        name: getattr(tracked, name.replace("divergence", "peak_width"))
+                        for name in own
+                    },
+                )
             yield label, renderer.frame(_with_moments(rays, label), rng)
+
+
+def training_recipe(site: Site, frames: int, seed: int) -> StdRecipe:
+    """Wider than the beams that get the status "ok", so that those lie well inside."""
+    pixel_urad = site.camera.pixel_urad
+    spacing_urad = (
+        expected_pattern(site.sample, site.camera, site.energy_range_mev).spacing * pixel_urad
+    )
+    ranges = BeamRanges(
+        pointing_urad=0.33 * spacing_urad,
+        divergence_urad=(max(0.7 * pixel_urad, 0.004 * spacing_urad), 0.275 * spacing_urad),
+        largest_aspect=1.8,
+        energy_mev=site.energy_range_mev,
+        energy_spread_rel=(2e-4, 2.5e-2),
+        charge_pc=(0.008, 6.0),
+    )
+    return StdRecipe(site, frames, seed, _TRACKED_SHARE, ranges)
 
 
 def _tracked_shapes(
     site: Site, ranges: BeamRanges, rng: np.random.Generator
 ) -> Iterator[tuple[Rays, TrackedBeam]]:
-    sampler, tracker = SettingSampler(site), Tracker(site.beamline)
+    """Directions are as the camera sees them, and the rays have no size of their own."""
+    sampler, tracker = SettingSampler(site), Tracker(site.beamline.made_round())
+    lever = site.camera.r11_per_r12
     for _ in range(1000):
         bunch = tracker.track(sampler.controls(rng.random(sampler.dimensions)))
-        if (beam := bunch.beam()).divergence_urad < 2 * ranges.divergence_urad[1]:
+        if (beam := bunch.beam(lever)).peak_width_urad < 2 * ranges.divergence_urad[1]:
             is_lumpy = rng.random() < _LUMPY_SHARE
             rays = Rays.of(dataclasses.replace(bunch, is_round=False) if is_lumpy else bunch)
+            rays.rows[:2] += lever * rays.rows[3:5]
+            rays.rows[3:5] = 0
             yield from [(rays, beam)] * _FRAMES_PER_RUN
     raise InputError("the beamline gives no beams narrow enough to train on")
 

@@ -8,34 +8,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ued_autotune.core.parallel import Progress, no_progress, run_jobs
-from ued_autotune.core.site import Site
+from ued_autotune.core.parallel import Progress, run_jobs
 from ued_autotune.core.units import Array
 from ued_models.dataset import joined, part_count
-from ued_models.layers import arrays_of, one_thread
+from ued_models.layers import arrays_of
 from ued_models.std.correction import corrections
 from ued_models.std.examples import make_examples
 from ued_models.std.networks import StdNetworks
-from ued_models.std.recipe import BeamRanges, StdRecipe
+from ued_models.std.pattern import optics
+from ued_models.std.recipe import StdRecipe
 from ued_models.std.shape import Shape
 from ued_models.store import save_model
-from ued_models.training import fit, split_rows
+from ued_models.training import Trainer, split_rows
 
-_TRACKED_SHARE = 0.6
 _TAIL_DEGREES = 8.0  # of the Student distribution, which keeps a rare failed fit from ruling
-
-
-def training_recipe(site: Site, frames: int, seed: int) -> StdRecipe:
-    """Wider than the beams that get the status "ok", so that those lie well inside."""
-    ranges = BeamRanges(
-        pointing_urad=36 * site.camera.pixel_urad,
-        divergence_urad=(0.7 * site.camera.pixel_urad, 30 * site.camera.pixel_urad),
-        largest_aspect=1.8,
-        energy_mev=site.energy_range_mev,
-        energy_spread_rel=(2e-4, 2.5e-2),
-        charge_pc=(0.008, 6.0),
-    )
-    return StdRecipe(site, frames, seed, _TRACKED_SHARE, ranges)
 
 
 def draw_examples(recipe: StdRecipe, workers: int | None, progress: Progress) -> dict[str, Array]:
@@ -50,11 +36,12 @@ def train_std(
     recipe: StdRecipe,
     examples: dict[str, Array],
     folder: Path,
-    epochs: int = 40,
-    progress: Progress = no_progress,
+    trainer: Trainer,
+    epochs: int = 60,
+    start: dict[str, Array] | None = None,
 ) -> dict[str, Any]:
-    """Train on the recipe's examples, save the model in `folder`, and return its card."""
-    data = {name: torch.from_numpy(values) for name, values in examples.items()}
+    """Train on the recipe's examples, from `start` or afresh; save it in `folder`; return its card."""
+    data = {name: trainer.tensor(values) for name, values in examples.items()}
     split = split_rows(len(data["crop"]))
 
     def regression(network: torch.nn.Module, name: str, rows: Tensor) -> Tensor:
@@ -74,9 +61,10 @@ def train_std(
         return surprise.mean() + 0.2 * gate
 
     losses = {}
-    with torch.random.fork_rng(devices=[]), one_thread():
-        torch.manual_seed(recipe.seed)
-        model = StdNetworks()
+    with trainer.session():
+        model = StdNetworks().to(trainer.device)
+        if start:
+            model.load_state_dict({name: trainer.tensor(values) for name, values in start.items()})
         for name, network, loss, passes in (
             (
                 "brightest peak",
@@ -92,18 +80,13 @@ def train_std(
             ),
             ("peak shape", model.shape, shape_loss, epochs),
         ):
-            fit(
-                network,
-                loss,
-                split,
-                passes,
-                f"STD {name}",
-                progress,
-                batch=512,
-                rate=2e-3,
-                weight_decay=0.05,
-            )
+            trainer.fit(f"STD {name}", network, loss, split, passes, 5e-4 if start else 2e-3, 0.05)
             with torch.no_grad():
                 losses[name] = round(float(loss(split.test)), 4)
     card = {"data": recipe.describe(), "seed": recipe.seed, "epochs": epochs, "test_losses": losses}
+    card |= {
+        "site": recipe.site.name,
+        "sample": recipe.site.sample.cif.name,
+        "fits": optics(recipe.site),
+    }
     return save_model(folder, "std", arrays_of(model), card)

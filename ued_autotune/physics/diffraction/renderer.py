@@ -103,9 +103,7 @@ class Renderer:
         resolution_urad = math.hypot(min(rms[:2]), camera.blur_urad, camera.pixel_urad / 3)
         reflections = self._scatterer.reflections(mean, rms, resolution_urad)
         reflections.terms[1:] *= 1 - dimming
-        direct_px = self._axis_px + self._to_px @ (
-            mean[:2] + camera.r11 / camera.r12_m * position_um
-        )
+        direct_px = self._axis_px + self._to_px @ (mean[:2] + camera.r11_per_r12 * position_um)
         incident = beam.charge_pc * ELECTRONS_PER_PC
         diffracted = incident * (1 - camera.background_fraction)
         electrons = diffracted * reflections.mean_intensity
@@ -137,7 +135,7 @@ class Renderer:
         slopes = reflections.terms[:, 1:4] / (reflections.mean_intensity[:, None] + 1e-12)
         slopes = slopes.clip(-1, 1)
         centres = (offsets + slopes[:, :2] * rms[:2] + slopes[:, 2:] * smear) @ self._to_px.T
-        widths = rms[:2] ** 2 + (self.camera.r11 / self.camera.r12_m * beam.size_um) ** 2
+        widths = rms[:2] ** 2 + (self.camera.r11_per_r12 * beam.size_um) ** 2
         common = (self._to_px * widths) @ self._to_px.T
         x, y = self._to_px @ smear.T
         return centres, np.column_stack([x * x, x * y, y * y]) + common.ravel()[[0, 1, 3]]
@@ -153,7 +151,7 @@ class Renderer:
     ) -> None:
         camera, pad = self.camera, len(self._taps) // 2 + 1
         per_pc = ELECTRONS_PER_PC * (1 - camera.background_fraction) * (1 - camera.tail_fraction)
-        to_px = np.hstack([self._to_px, self._to_px * camera.r11 / camera.r12_m])
+        to_px = np.hstack([self._to_px, self._to_px * camera.r11_per_r12])
         rows = _on_camera(rays.rows, to_px, self._axis_px + pad, mean, rms, per_pc)
         rows[2] = wavelength_angstrom(rows[2])
         padded = np.zeros((camera.height_px + 2 * pad, camera.width_px + 2 * pad), np.float32)

@@ -80,14 +80,19 @@ class Bunch:
         rows -= mean[:, None]
         return mean, (rows * weights) @ rows.T
 
-    def beam(self) -> TrackedBeam:
+    def beam(self, r11_per_r12: float = 0.0) -> TrackedBeam:
+        """The argument is the camera's, and changes only the peak widths."""
         if len(self) < FEWEST_PARTICLES:
             return TrackedBeam("beam lost", transmission=float(self.share.sum()))
         mean, covariance = self.with_rings_drawn(3)._moments()
         x, y, x_angle, y_angle, energy, time, _ = mean.tolist()
         rms = np.sqrt(np.diag(covariance)).tolist()
         area = covariance[0, 0] * covariance[6, 6] - covariance[0, 6] ** 2
+        lever = np.array([r11_per_r12, 1.0])
+        widths = [math.sqrt(abs(lever @ covariance[k:4:2, k:4:2] @ lever)) for k in range(2)]
         return TrackedBeam(
+            peak_width_x_urad=widths[0],
+            peak_width_y_urad=widths[1],
             pointing_x_urad=x_angle,
             pointing_y_urad=y_angle,
             divergence_x_urad=rms[2],

@@ -1,0 +1,1 @@
+"""The operator panel: a Qt client of the daemon."""
