@@ -146,7 +146,7 @@ def accuracy(beams, count):
 
 
 def scipy_fit(frame, beam):
-    """A Gaussian and a level for each {110} peak, started from the truth, with its Jacobian."""
+    """A Gaussian and a level for each of the eight peaks, started from the truth, with its Jacobian."""
     y, x = np.mgrid[-10:11, -10:11].reshape(2, -1)
 
     def model(p):
@@ -162,8 +162,8 @@ def scipy_fit(frame, beam):
             x**0,
         ]
 
-    for column in (54, 201):
-        for row in (54, 201):
+    for column in (54, 127, 201):
+        for row in (54, 201) if column == 127 else (54, 127, 201):
             data = frame[row + y, column + x].astype(float)
             start = [
                 data.max(),
@@ -194,7 +194,7 @@ def speed():
         "Python, 256², tracked beams": seconds(lambda: [ued.diagnose(each) for each in tracked], 3)
         / 40,
         "Python, 1024²": seconds(lambda: ued.diagnose(large_frame, large), 21),
-        "scipy, four peaks of 21² pixels": seconds(lambda: scipy_fit(plain, beam), 21),
+        "scipy, eight peaks of 21² pixels": seconds(lambda: scipy_fit(plain, beam), 21),
     }
     show(["one frame, one core", "ms"], [[name, 1e3 * value] for name, value in times.items()])
     with tempfile.TemporaryDirectory() as folder:

@@ -44,7 +44,7 @@ _CHOICES = {
     "cam1:WaitForPlugins": ("No", ("No", "Yes")),
     "image1:EnableCallbacks": ("Enable", _ENABLE),
 }
-_CATCH_UP_S = 0.05
+_CATCH_UP_S, _DONE_BEFORE_IDLE_S = 0.05, 0.02
 
 
 class AreaDetector:
@@ -102,6 +102,8 @@ class AreaDetector:
 
     async def _on_acquire(self, value: str) -> None:
         """Like a busy record, a put completes only when a counted acquisition has ended."""
+        if value == "Acquire" and self._value("cam1:DetectorState") != "Idle":
+            raise SkipWrite  # a trigger is lost on a camera that is not yet idle
         counts = {"Single": 1, "Multiple": max(self._value("cam1:NumImages"), 1)}
         self._left = counts.get(self._value("cam1:ImageMode"), 0)
         await self._set_acquiring(value == "Acquire")
@@ -112,13 +114,10 @@ class AreaDetector:
 
     async def _set_acquiring(self, is_on: bool) -> None:
         (self._idle.clear if is_on else self._idle.set)()
-        for name in (
-            "cam1:Acquire",
-            "cam1:Acquire_RBV",
-            "cam1:AcquireBusy",
-            "cam1:DetectorState_RBV",
-        ):
+        for name in ("cam1:Acquire", "cam1:Acquire_RBV", "cam1:AcquireBusy"):
             await post(self.pvs[name], self.pvs[name].enum_strings[is_on])
+        await asyncio.sleep(0 if is_on else _DONE_BEFORE_IDLE_S)
+        await post(self.pvs["cam1:DetectorState_RBV"], "Acquire" if is_on else "Idle")
 
     async def run(self) -> None:
         due_s = time.monotonic()

@@ -106,6 +106,6 @@ class Plant:
         if faults.saturation:
             camera = self.machine.site.camera
             counts = (frame - camera.offset_counts) * _SATURATING_GAIN + camera.offset_counts
-            frame = counts.clip(0, camera.saturation_counts).astype(np.uint16)
+            frame = counts.clip(0, min(camera.saturation_counts, 2**16 - 1)).astype(np.uint16)
         self._last_frame = frame
         return frame

@@ -45,7 +45,7 @@ def reference():
 
 @pytest.fixture(scope="session")
 def diagnoser(site):
-    from ued_autotune.diagnostics.diagnoser import diagnoser_for
+    from ued_autotune.diagnostics.choice import diagnoser_for
 
     return diagnoser_for(site)
 

@@ -1,3 +1,4 @@
+from .archive.calibrations import Calibration as Calibration
 from .archive.rows import Rows as Rows
 from .archive.run import Run as Run
 from .archive.runs import load_run as load_run

@@ -17,7 +17,7 @@ from ued_panel.theme import MEASURED_COLOUR, Label
 from ued_panel.view import View, number
 
 _TREND_S, _BINS = 180, 17
-_HEADINGS = ("", "measured", "", "target", "predicted", "last 3 minutes", "shot to shot", "rms")
+_HEADINGS = ("", "measured", "", "target", "predicted", "trend, to 3 min", "shot to shot", "rms")
 
 
 class Sketch(QtWidgets.QWidget):
@@ -26,7 +26,7 @@ class Sketch(QtWidgets.QWidget):
     def __init__(self, has_bars: bool) -> None:
         super().__init__()
         self._has_bars, self.values = has_bars, np.empty(0)
-        self.setMinimumSize(70, 18)
+        self.setMinimumSize(70, 16)
 
     def show_values(self, values: Array) -> None:
         self.values = values
@@ -51,7 +51,7 @@ class Sketch(QtWidgets.QWidget):
         else:
             ys = 1 + height * (high - self.values + 1e-30) / (high - low + 2e-30)
             painter.setPen(colour)
-            xs = width * (1 - np.arange(len(ys))[::-1] / _TREND_S)
+            xs = width * (1 - np.arange(len(ys))[::-1] / max(len(ys), 30))
             painter.drawPath(pyqtgraph.arrayToQPath(xs, ys, connect="finite"))
 
 
@@ -118,7 +118,7 @@ class BeamView(QtWidgets.QGroupBox):
             dict[str, PropertyRow](),
             0,
         )
-        self._grid.setVerticalSpacing(3)
+        self._grid.setVerticalSpacing(2)
         for index, (heading, width) in enumerate(
             zip(_HEADINGS, (90, 150, 34, 110, 76, 0, 0, 52), strict=True)
         ):

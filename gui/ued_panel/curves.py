@@ -34,16 +34,17 @@ class Curve(QtWidgets.QGroupBox):
 
     def __init__(self, title: str, key: str) -> None:
         super().__init__(title)
-        self._key, self.rows = key, list[dict[str, Any]]()
+        self._title, self._key, self.rows = title, key, list[dict[str, Any]]()
         self._plot = plot("setting", "µrad")
-        self._plot.setMinimumHeight(100)
+        self._plot.setMinimumHeight(70)
         self._line = self._plot.plot(
             pen=pyqtgraph.mkPen("#aab1b9"),
             symbolSize=9,
             symbolBrush=MEASURED_COLOUR,
             symbolPen=None,
         )
-        self.setLayout(row(self._plot))
+        self.setLayout(layout := row(self._plot))
+        layout.setContentsMargins(6, 6, 6, 2)
 
     def draw(self, view: View) -> None:
         progress = view.job.get("progress", {})
@@ -60,5 +61,6 @@ class Curve(QtWidgets.QGroupBox):
         self._plot.getAxis("bottom").setTicks(
             None if knob or len(rows) > 30 else [[(x, str(x)) for x in xs]]
         )
-        self._plot.setLabel("left", f"{view.width_name.replace('_', ' ')} (µrad)")
-        self._plot.enableAutoRange()
+        self.setTitle(f"{self._title}: {view.width_name.replace('_', ' ')}")
+        self._plot.setYRange(0, 1.1 * np.fmax.reduce([1.0, *widths(rows)]), padding=0)
+        self._plot.enableAutoRange("x")

@@ -41,7 +41,7 @@ class FrameView(QtWidgets.QGroupBox):
         self._labels: list[Any] = []
         self.state, self.cursor_text = (
             Label(),
-            Label("Scroll to zoom; the corner's A shows all", "faint"),
+            Label("Scroll to zoom; A shows all", "faint"),
         )
         self.cursor_text.setSizePolicy(QtWidgets.QSizePolicy.Ignored, QtWidgets.QSizePolicy.Fixed)
         self._insets = {"crop": _inset(), "polar": _inset()}

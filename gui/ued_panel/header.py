@@ -90,6 +90,8 @@ class Header(QtWidgets.QWidget):
                 *_STATES.get(view.state, (_JOBS.get(view.job["job"], "Script in control"), "busy"))
             )
             reason = view.job["reason"]
+            if view.state is State.PROPOSING:
+                reason = "A move is proposed: see the knobs and the predicted beam, then accept or reject it."
             if view.state is State.DISARMED and not view.is_watching_only:
                 reason = reason.replace(
                     "on the panel, or with `ued-autotune ctl mode control`",

@@ -72,7 +72,7 @@ class KnobsView(QtWidgets.QGroupBox):
     def __init__(self, link: Link, lock: Callable[[str, bool], None]) -> None:
         super().__init__("Knobs")
         self._grid, self._link, self._lock = QtWidgets.QGridLayout(self), link, lock
-        self._grid.setVerticalSpacing(2)
+        self._grid.setVerticalSpacing(1)
         self.rows: dict[str, KnobRow] = {}
         for index, (heading, width) in enumerate(zip(_HEADINGS, (0, 0, 88, 0, 84, 0), strict=True)):
             self._grid.addWidget(Label(heading, "faint"), 0, index)

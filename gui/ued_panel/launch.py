@@ -18,7 +18,7 @@ _DEBIAN_PACKAGES = (
     "libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0"
     " libxcb-xinerama0 libxcb-xkb1 libxkbcommon-x11-0 libgl1"
 )
-_TRY_QT = "from PyQt5.QtWidgets import QApplication; QApplication([])"
+_TRY_QT = "from PyQt5.QtWidgets import QApplication; QApplication(['ued-autotune'])"
 
 
 def check_qt() -> None:

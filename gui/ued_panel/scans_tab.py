@@ -135,4 +135,4 @@ class ScansTab(QtWidgets.QWidget):
 
 def _show_share(bar: QtWidgets.QProgressBar, progress: dict[str, Any]) -> None:
     bar.setMaximum(progress.get("of", 1))
-    bar.setValue(progress.get("done", 0))
+    bar.setValue(progress.get("done", "result" in progress))

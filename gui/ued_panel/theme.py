@@ -21,23 +21,25 @@ _LOOKS = {
 MEASURED_COLOUR, PREDICTED_COLOUR, FAINT_COLOUR = "#0b62c4", "#9a5b00", "#59636e"
 _STYLE = f"""
 QWidget {{ font-size: 9pt; }}
-QGroupBox {{ font-weight: bold; background: white; border: 1px solid #cfd4da; border-radius: 4px; padding-top: 20px; }}
+QGroupBox {{ font-weight: bold; background: white; border: 1px solid #cfd4da; border-radius: 4px; padding-top: 16px; }}
 QGroupBox::title {{ subcontrol-origin: padding; left: 8px; top: 4px; }}
 QLabel[role="faint"] {{ color: {FAINT_COLOUR}; }}
 QLabel[role="predicted"] {{ color: {PREDICTED_COLOUR}; font-style: italic; }}
 QLabel[role="value"] {{ font-weight: bold; }}
-QPushButton {{ padding: 4px 10px; }}
+QPushButton {{ padding: 3px 10px; }}
+QLineEdit {{ max-height: 19px; }}
+QLineEdit:disabled {{ color: {FAINT_COLOUR}; }}
 QPushButton:checked {{ background: #24292f; color: white; }}
 QPushButton[role="main"]:enabled {{ background: {MEASURED_COLOUR}; color: white; font-weight: bold; }}
-QPushButton[role="abort"] {{ font-size: 12pt; font-weight: bold; padding: 8px 22px; }}
-QPushButton[role="abort"]:enabled {{ background: #d1242f; color: white; }}
+QPushButton[role="abort"] {{ font-size: 12pt; font-weight: bold; padding: 5px 22px; }}
+QPushButton[role="abort"]:enabled {{ background: #d1242f; color: white; border: none; border-radius: 4px; }}
 """
 
 
 def application() -> QtWidgets.QApplication:
     if not (app := QtWidgets.QApplication.instance()):
         QtCore.QCoreApplication.setAttribute(Qt.ApplicationAttribute.AA_EnableHighDpiScaling)
-        app = QtWidgets.QApplication([])
+        app = QtWidgets.QApplication(["ued-autotune"])
     assert isinstance(app, QtWidgets.QApplication)
     app.setStyle("Fusion")
     app.setStyleSheet(_STYLE)
@@ -60,7 +62,7 @@ class Label(QtWidgets.QLabel):
         if look != self.look:
             colours = "background: {1}; color: {2};".format(*_LOOKS[look]) if look else ""
             self.setStyleSheet(
-                colours and colours + "font-weight: bold; border-radius: 3px; padding: 1px 6px;"
+                colours and colours + "font-weight: bold; border-radius: 3px; padding: 0 6px;"
             )
             self.look = look
         self.setText(f"{_LOOKS[look][0]} {text}" if look else text)
@@ -154,7 +156,7 @@ class Table(QtWidgets.QTableView):
         self.setSelectionBehavior(self.SelectRows)
         self.setAlternatingRowColors(True)
         down, across = self.verticalHeader(), self.horizontalHeader()
-        assert down and across
+        assert down is not None and across is not None
         down.hide()
         down.setDefaultSectionSize(QtGui.QFontMetrics(self.font()).height() + 8)
         across.setStretchLastSection(True)
@@ -165,7 +167,8 @@ class Table(QtWidgets.QTableView):
             self.cells.beginResetModel()
             self.cells.rows = rows
             self.cells.endResetModel()
-            self.resizeColumnsToContents()
+            for index in range(self.cells.columnCount() - 1):  # the last takes what is left
+                self.resizeColumnToContents(index)
 
     def chosen(self) -> list[int]:
         return sorted({index.row() for index in self.selectedIndexes()})

@@ -39,7 +39,7 @@ class Window(QtWidgets.QMainWindow):
         self._halves.setChildrenCollapsible(False)
         for half in (self.frame, right):
             self._halves.addWidget(half)
-        self._halves.setSizes([500, 830])
+        self._halves.setSizes([520, 830])
         self.tabs = QtWidgets.QTabWidget()
         titles = "Operate", "Scans and retraining", "Past runs", "Setups", "Log"
         for title, tab in zip(
@@ -50,7 +50,7 @@ class Window(QtWidgets.QMainWindow):
         whole.setLayout(column(self.header, (self.tabs, 1)))
 
         self._settings = QtCore.QSettings("ued-autotune", "panel")
-        self.resize(1340, 700)
+        self.resize(1350, 700)
         self.restoreGeometry(self._settings.value("geometry", QtCore.QByteArray()))
         self._halves.restoreState(self._settings.value("halves", QtCore.QByteArray()))
         self._timer = QtCore.QTimer(self)

@@ -9,8 +9,10 @@ from ued_autotune.core.site import revised
 from ued_autotune.diagnostics.diagnoser import Diagnoser
 from ued_models.gts.model import GtsModel
 from ued_models.gts.recipe import GtsRecipe
-from ued_models.std.train import draw_examples, train_std, training_recipe
+from ued_models.std.recipe import training_recipe
+from ued_models.std.train import draw_examples, train_std
 from ued_models.store import SHIPPED
+from ued_models.training import Trainer
 
 
 def test_the_weights_are_small():
@@ -50,7 +52,7 @@ def test_damaged_weights_are_refused(site, tmp_path):
 
 def test_even_a_briefly_trained_std_model_reads_a_gaussian_beam(site, tmp_path):
     recipe = training_recipe(site, 1500, 5)
-    card = train_std(recipe, draw_examples(recipe, 1, no_progress), tmp_path, epochs=40)
+    card = train_std(recipe, draw_examples(recipe, 1, no_progress), tmp_path, Trainer(), epochs=40)
     diagnoser = Diagnoser(revised(site, models=tmp_path))
     assert diagnoser.card["id"] == card["id"]
     assert diagnoser(

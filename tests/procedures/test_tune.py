@@ -5,14 +5,30 @@ import ued_autotune as ued
 from ioc_sim.in_process import InProcessHardware
 from ioc_sim.machine import SimulatedMachine
 from ued_autotune.core.goal import Goal
+from ued_autotune.core.operation import CoupledLimits
+from ued_autotune.core.site import revised
+from ued_autotune.machine.supervisor import Supervisor
+from ued_autotune.procedures.station import Station
 from ued_autotune.procedures.tune import Tuning
 
 
 @pytest.fixture
-def run_on(site, diagnoser, gts, tmp_path):
-    def run(hardware, wishes=None, lock=(), preset=None, report=False, **options):
-        goal = Goal.of(site, wishes, preset, lock)
-        return Tuning(hardware, diagnoser, gts, goal, **options).execute(tmp_path, report)
+def run_on(site, tmp_path):
+    def run(
+        hardware,
+        wishes=None,
+        lock=(),
+        preset=None,
+        report=False,
+        tell=None,
+        site=site,
+        approve=None,
+        **options,
+    ):
+        station = Station(site, hardware, Supervisor(site.mode, tell, approve))
+        return Tuning(station, Goal.of(site, wishes, preset, lock), **options).execute(
+            tmp_path, report
+        )
 
     return run
 
@@ -108,16 +124,20 @@ def test_a_beam_that_stays_away_ends_in_a_restore(machine, run_on):
     hardware = InProcessHardware(machine, rate_hz=1)
     start = hardware.setpoints()
     run = run_on(
-        hardware, tell=after_setting(2, lambda: setattr(hardware, "beam_on", False)), report=True
+        hardware,
+        tell=after_setting(2, lambda: setattr(hardware.faults, "laser_loss", True)),
+        report=True,
     )
     assert (run.outcome, hardware.set) == ("restored", start) and "no beam" in run.reason
 
 
 def test_a_beam_that_comes_back_is_waited_for(hardware, run_on):
-    drop = after_setting(2, lambda: setattr(hardware, "beam_on", False))
+    drop = after_setting(2, lambda: setattr(hardware.faults, "laser_loss", True))
     run = run_on(
         hardware,
-        tell=lambda line: setattr(hardware, "beam_on", True) if "waiting" in line else drop(line),
+        tell=lambda line: (
+            setattr(hardware.faults, "laser_loss", False) if "waiting" in line else drop(line)
+        ),
     )
     assert run.outcome == "reached" and all(visit.beam.ok for visit in run.visits)
 
@@ -132,3 +152,63 @@ def test_a_lost_permit_stops_all_writing_and_says_how_to_go_back(hardware, run_o
     run = run_on(hardware, tell=after_setting(2, trip))
     assert hardware.writes == writes and run.knobs == hardware.set
     assert "permit" in run.reason and "ued-autotune restore" in run.reason
+
+
+def test_what_was_learned_shortens_the_next_run_unless_the_machine_has_changed(
+    site, machine, hardware, run_on
+):
+    first = run_on(hardware)
+    hardware.clock.sleep(86400)
+    machine.age_h, start = 24.0, hardware.setpoints()
+    assert (
+        run_on(hardware).settings < first.settings and judge(machine, start, hardware.set)["tuned"]
+    )
+    other = InProcessHardware(SimulatedMachine(site, 704))
+    start = other.setpoints()
+    assert (
+        run_on(other).outcome == "reached" and judge(other.plant.machine, start, other.set)["tuned"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("preset", "better"),
+    [
+        (
+            "least-spread",
+            lambda beam, usual: beam.energy_spread_rel < 0.6 * usual.energy_spread_rel,
+        ),
+        ("accumulation", lambda beam, usual: beam.divergence_urad < 0.8 * usual.divergence_urad),
+        (
+            "brightest",
+            lambda beam, usual: (
+                beam.divergence_urad**2 * beam.energy_spread_rel
+                < 1.2 * usual.divergence_urad**2 * usual.energy_spread_rel
+            ),
+        ),
+    ],
+)
+def test_presets(site, machine, hardware, run_on, tmp_path, preset, better):
+    plain = InProcessHardware(machine, hardware.set)
+    run_on(plain, site=revised(site, data=tmp_path / "apart"))
+    run_on(hardware, preset=preset)
+    assert better(machine.truth(hardware.set), machine.truth(plain.set))
+
+
+def test_it_tunes_within_a_limit_on_charge_density(site, machine, hardware, run_on):
+    limited = revised(site, limits=CoupledLimits(charge_pc_per_mm2=20, pointing_urad=500))
+    run = run_on(hardware, site=limited)
+    assert run.outcome == "reached" and run.after.divergence_urad < 30
+    assert 63.07 <= min(value for name, value in hardware.writes if name == "laser_sigma_um") < 68
+
+
+def test_advise_proposes_each_move_with_its_shifts_and_stays_when_one_is_rejected(
+    site, hardware, run_on
+):
+    advised, proposals = revised(site, mode="advise"), []
+    with pytest.raises(ued.RefusedError, match="nobody to accept"):
+        run_on(hardware, site=advised)
+    run = run_on(
+        hardware, site=advised, approve=lambda each: proposals.append(each) or len(proposals) < 2
+    )
+    assert hardware.set == proposals[0].knobs == run.knobs and "rejected" in run.reason
+    assert "fs of time zero" in str(proposals[1])

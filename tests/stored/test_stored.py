@@ -34,16 +34,16 @@ def test_a_site_with_its_model_and_a_dataset():
 def test_a_later_version_is_refused_by_name(tmp_path):
     later = shutil.copytree(STORED, tmp_path / "later")
     with h5py.File(later / "run" / "run.h5", "r+") as file:
-        file.attrs["version"] = 2
+        file.attrs["version"] = 99
     for name in ("dataset/dataset.json", "models/gts.json", "run/journal.jsonl"):
-        (later / name).write_text(json.dumps({"version": 2}) + "\n")
+        (later / name).write_text(json.dumps({"version": 99}) + "\n")
     for kind, read in {
         "run": lambda: ued.load_run(later / "run"),
         "journal": lambda: read_journal(later / "run" / "journal.jsonl"),
         "dataset": lambda: list(read_parts(later / "dataset")),
         "model": lambda: GtsModel(ued.load_site(later / "site.toml")),
     }.items():
-        with pytest.raises(ued.InputError, match=f"{kind} format version 2"):
+        with pytest.raises(ued.InputError, match=f"{kind} format version 99"):
             read()
 
 

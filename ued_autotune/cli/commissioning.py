@@ -86,11 +86,12 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Find the camera's dark level, gain, bad pixels, mask, centre, rotation and scale."""
+    from ued_autotune.archive.calibrations import PICTURE, check_folder
     from ued_autotune.cli import output
     from ued_autotune.client import calibration
     from ued_autotune.core.site import load_site
 
-    calibration.check_folder(out)
+    check_folder(out)
     described = load_site(site, calibrated=False)
     patterns, darks, single_hits, masks = (
         calibration.stack_of(each or []) for each in (frames, dark, hits, [mask] if mask else [])
@@ -109,7 +110,7 @@ def calibrate(
     for line in (*found.notes, *(f"missing: {each}" for each in found.missing)):
         output.tell(line)
     output.tell(
-        f"see {out / calibration.PICTURE}"
+        f"see {out / PICTURE}"
         + f'; to use it, put calibration = "{out}" in the site file' * (not found.missing)
     )
     if as_json:

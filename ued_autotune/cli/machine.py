@@ -36,7 +36,7 @@ def demo(
     tell(f"starting simulated machine {seed}; the first start after installing also compiles")
     simulator = Simulator(site, seed=seed, rate_hz=rate_hz)
     from ued_autotune.client.session import connect
-    from ued_autotune.diagnostics.diagnoser import diagnoser_for
+    from ued_autotune.diagnostics.choice import diagnoser_for
 
     diagnoser_for(simulator.site)  # loads while the simulator does
     with simulator, connect(simulator.site) as session:

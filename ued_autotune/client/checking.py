@@ -9,7 +9,7 @@ from ued_autotune.core.beam import NO_BEAM, TOO_FAINT
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.errors import UedError
 from ued_autotune.core.site import Site, SiteLike, load_site, revised
-from ued_autotune.diagnostics.diagnoser import diagnoser_for
+from ued_autotune.diagnostics.choice import diagnoser_for
 from ued_autotune.machine.camera import free_running
 from ued_autotune.machine.channels import TIMEOUT_S, unreachable
 from ued_autotune.machine.epics_machine import EpicsMachine
@@ -41,10 +41,11 @@ def check(site: SiteLike = None, *, prefix: str | None = None) -> list[Finding]:
     site, findings = revised(load_site(site), prefix=prefix), list[Finding]()
 
     def run(subject: str, part: Callable[[], Iterator[tuple[str, str]]]) -> None:
+        found: list[tuple[str, str]] = []
         try:
-            found = list(part())
+            found.extend(part())
         except UedError as error:
-            found = [(FIX, str(error))]
+            found.append((FIX, str(error)))
         faults = [each for each in found if each[0] != OK]
         findings.extend(Finding(level, subject, message) for level, message in faults or found)
 

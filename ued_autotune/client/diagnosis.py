@@ -12,7 +12,7 @@ from ued_autotune.core.frame_files import StoredFrame, read_frames
 from ued_autotune.core.parallel import run_jobs
 from ued_autotune.core.site import Site, SiteLike, load_site
 from ued_autotune.core.units import Array
-from ued_autotune.diagnostics.diagnoser import diagnoser_for
+from ued_autotune.diagnostics.choice import diagnoser_for
 
 MOST_AVERAGED = 1000
 _FRAMES_PER_JOB = 16

@@ -17,6 +17,7 @@ from ued_autotune.core.errors import InputError, unknown_name
 from ued_autotune.core.files import whole_file
 from ued_autotune.core.frame_files import frame_files, frame_numbers, read_frames
 from ued_autotune.core.goal import Wish, parse_range
+from ued_autotune.core.pixel_maps import read_pixel_maps
 from ued_autotune.core.site import SiteLike, load_site
 from ued_autotune.core.tables import column_name, parse_number, read_table, write_csv
 from ued_autotune.diagnostics.sorting import Sums, assign_bins
@@ -118,10 +119,15 @@ def sort(
         energy_mev or float(np.median([shot["energy_mev"] for shot in kept])),
         len(labels),
     )
-    is_open = open_pixels(site.camera)
+    is_open, maps = open_pixels(site.camera), read_pixel_maps(site.camera)
     for shot, (_, _, beam), frame in zip(shots, read, read_frames(files), strict=True):
         if not shot["dropped"]:
-            sums.add(shot["bin"], frame.pixels, is_open, beam)
+            sums.add(
+                shot["bin"],
+                frame.pixels - maps.dark_counts if maps else frame.pixels,
+                is_open,
+                beam,
+            )
     return Sorted(by, labels, sums, shots)
 
 

@@ -31,6 +31,10 @@ class Sample(Spec):
             raise ValueError("the zone axis cannot be [0 0 0]")
         return self
 
+    @property
+    def is_users_own(self) -> bool:
+        return self.cif.resolve() != Sample().cif.resolve()
+
 
 class BeamBlock(Spec):
     """A bar that reaches from its tip, in direction `angle_deg`, to the frame's edge."""
@@ -64,9 +68,9 @@ class Camera(Spec):
     dark_current_electrons: NonNegativeFloat = 0.0
     gain_counts: PositiveFloat = 1.0
     gain_noise_rel: NonNegativeFloat = 0.0
-    offset_counts: NonNegativeFloat = 100.0
+    offset_counts: float = 100.0
     read_noise_counts: NonNegativeFloat = 3.0
-    saturation_counts: Annotated[int, Field(gt=0, le=65535)] = 65535
+    saturation_counts: Annotated[int, Field(gt=0, le=2**32)] = 65535
     hot_pixel_fraction: Fraction = 0.0
     hot_pixel_counts: PositiveFloat = 2000.0
     stray_hits: Annotated[float, Field(ge=0, le=1e5)] = 0.0

@@ -3,30 +3,31 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ued_autotune.core.beam import OK, SATURATED, Beam
 from ued_autotune.core.errors import InputError
-from ued_autotune.core.site import Site, SiteLike, load_site
+from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array, wavelength_angstrom
 from ued_autotune.diagnostics import verdict
 from ued_autotune.diagnostics.alignment import AlignedSum
 from ued_autotune.diagnostics.locate import Locator
 from ued_autotune.diagnostics.pooling import pooled
+from ued_autotune.diagnostics.reader import Reader
 from ued_autotune.diagnostics.scene import Scene, scene_of
 from ued_autotune.physics.diffraction.crystal import rotation
 from ued_models.dense import Dense
 from ued_models.std import views
 from ued_models.std.cells import make_cells
 from ued_models.std.conversion import beam_of
-from ued_models.std.correction import corrections
-from ued_models.std.counts import Counter, Counts
+from ued_models.std.correction import corrected
+from ued_models.std.counts import Counts
 from ued_models.std.likelihood import Fit, fit_gaussian
 from ued_models.std.pattern import Start, expected_pattern, optics
 from ued_models.std.shape import Shape, describe_shape
-from ued_models.store import SHIPPED, model_stamp, read_card, read_model
+from ued_models.store import SHIPPED, read_card, read_model
 
 _MOST_FITS = 3
 
@@ -40,16 +41,11 @@ class Reading(NamedTuple):
     errors: Array = np.empty(0)
 
 
-class Diagnoser:
-    """Reads the frames of one site's sample and camera. `card` describes the model.
-
-    That is the site's current one, unless `folder` holds another.
-    """
+class Diagnoser(Reader):
+    """Reads a single crystal's spots, with the site's current model unless `folder` holds another."""
 
     def __init__(self, site: Site, folder: Path | None = None) -> None:
-        if site.sample.polycrystalline:
-            raise InputError("diagnostics need a single crystal")
-        self.site, self.counter = site, Counter(site.camera)
+        super().__init__(site)
         self.pattern = expected_pattern(site.sample, site.camera, site.energy_range_mev)
         self._largest_scale = (
             wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
@@ -62,7 +58,6 @@ class Diagnoser:
         )
 
     def __call__(self, frame: Array, charge_pc: float | None = None) -> Beam:
-        """`charge_pc`, the charge that was set, only scales `signal_rel`."""
         electrons = self.electrons(frame)
         return self.beam(self.read(self.counter.counts(electrons), electrons), charge_pc)
 
@@ -73,7 +68,7 @@ class Diagnoser:
         scene = scene_of(counts, self.pattern, reading.estimates) if reading.status == OK else None
         return self.beam(reading, charge_pc), scene
 
-    def warm_up(self) -> None:
+    def warmed_up(self) -> Self:
         """Read a sketch of the pattern, so that any compiling is done before beam time is spent."""
         camera, peaks = self.site.camera, slice(1, self.pattern.strong + 1)
         places = self.pattern.offsets[peaks] @ rotation(camera.rotation_deg).T + camera.axis_px
@@ -83,6 +78,7 @@ class Diagnoser:
         )
         electrons = 1e4 * (down.T * self.pattern.intensities[peaks]) @ across
         self.with_scene(camera.offset_counts + camera.gain_counts * electrons)
+        return self
 
     def average(self, frames: Iterable[Array], charge_pc: float | None = None) -> Beam:
         """One beam from several shots, aligned on each other first so that jitter widens nothing."""
@@ -102,27 +98,13 @@ class Diagnoser:
             stack.correct(whole.estimates, whole.errors)
         return self.beam(whole, charge_pc)
 
-    def electrons(self, frame: Array) -> Array:
-        self.check(np.asarray(frame))
-        return self.counter.electrons(frame)
-
-    def check(self, frame: Array) -> None:
-        if frame.shape != self.site.camera.shape:
-            raise InputError(
-                f"a frame of shape {frame.shape}, but the site's camera gives {self.site.camera.shape}"
-            )
-        if frame.dtype.kind not in "ui" and not (
-            frame.dtype.kind == "f" and np.isfinite(frame).all()
-        ):
-            raise InputError("a frame with pixels that are not finite numbers")
-
     def beam(self, reading: Reading, charge_pc: float | None) -> Beam:
         if not len(reading.estimates):
             return Beam(
                 reading.status,
                 coarse_width_urad=reading.coarse_width_px * self.site.camera.pixel_urad,
             )
-        charge_pc = charge_pc or self.site.beamline.fixed_controls["charge_pc"]
+        charge_pc = self.charge_or_usual(charge_pc)
         return beam_of(reading.estimates, reading.errors, self.pattern, self.site.camera, charge_pc)
 
     def read(self, counts: Counts, electrons: Array | None = None) -> Reading:
@@ -139,8 +121,7 @@ class Diagnoser:
         ):
             return Reading(SATURATED, width)
         shape = Shape._make(each[None] for each in describe_shape(fit, cells, counts, self.pattern))
-        changes, errors = corrections(np, self._shape(shape.profile), shape)
-        return Reading(OK, width, shape.estimates[0] + changes[0], errors[0])
+        return Reading(OK, width, *corrected(self._shape(shape.profile), shape))
 
     def _fit(self, counts: Counts, start: Start) -> tuple[Array, Fit]:
         """Cells are laid out for the start, so a fit that ends far from it is done again."""
@@ -184,25 +165,3 @@ def check_card(card: dict[str, Any], site: Site) -> None:
             f"the STD model {card['id']} was trained for another sample or camera; make a new one"
             " with `ued-autotune retrain std`, or choose another with `ued-autotune models use`"
         )
-
-
-_latest: list[tuple[object, Diagnoser]] = []
-
-
-def diagnoser_for(site: SiteLike) -> Diagnoser:
-    """Kept from call to call, for as long as the site and its model stay the same."""
-    site = load_site(site)
-    # Only these parts of a site matter here.
-    key = (
-        site.sample,
-        site.camera,
-        site.energy_range_mev,
-        site.beamline.fixed,
-        model_stamp(site, "std"),
-    )
-    kept = _latest[:]
-    if not kept or kept[0][0] != key:
-        kept = [(key, Diagnoser(site))]
-        kept[0][1].warm_up()
-        _latest[:] = kept
-    return kept[0][1]

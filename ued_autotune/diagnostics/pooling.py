@@ -1,5 +1,6 @@
 """The mean beam of many shots at one setting."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -54,3 +55,16 @@ def pooled(shots: Sequence[Beam]) -> Beam:
         "divergence_is_bound": good[0].divergence_is_bound,
     }
     return Beam(OK, **means, **flags, coarse_width_urad=coarse)
+
+
+def combined(first: Beam, first_frames: int, second: Beam, second_frames: int) -> Beam:
+    """Two means of one setting as one. Only the pointing's errors are jitter's, and fall."""
+    if not (first.ok and second.ok):
+        return second if second_frames >= first_frames else first
+    share, values = second_frames / (first_frames + second_frames), dataclasses.asdict(second)
+    for name, value in values.items():
+        if isinstance(value, float):
+            parts = (1 - share) * getattr(first, name), share * value
+            is_independent = name.startswith("pointing") and name.endswith("_err")
+            values[name] = math.hypot(*parts) if is_independent else sum(parts)
+    return Beam(**values)

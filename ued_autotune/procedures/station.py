@@ -14,7 +14,7 @@ from ued_autotune.machine.hardware import Hardware
 from ued_autotune.machine.supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from ued_autotune.diagnostics.diagnoser import Diagnoser
+    from ued_autotune.diagnostics.reader import Reader
     from ued_models.gts.model import GtsModel
 
 
@@ -27,8 +27,8 @@ class Station:
         self.site, self.hardware = site, hardware
         self.supervisor = supervisor or Supervisor(site.mode)
 
-    def diagnoser(self) -> "Diagnoser":
-        from ued_autotune.diagnostics.diagnoser import diagnoser_for
+    def diagnoser(self) -> "Reader":
+        from ued_autotune.diagnostics.choice import diagnoser_for
 
         return diagnoser_for(self.site)
 

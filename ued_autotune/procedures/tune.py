@@ -47,7 +47,7 @@ class Tuning:
         start = Visit(knobs, beam, 0, self._station.hardware.clock.now_s())
         tuner = self._tuner(start, Limits(self._station.site, knobs, self._station.predictor()))
         tuner.decide([start])
-        return tuner.aim, tuner.predicted(tuner.aim)
+        return tuner.outlook()
 
     def _tuner(self, start: Visit, limits: Limits) -> Tuner:
         if start.beam.status == WRONG_CRYSTAL:

@@ -19,8 +19,8 @@ from ued_autotune.core.history import Shot
 from ued_autotune.core.operation import MODES, Mode
 from ued_autotune.core.paths import Limits
 from ued_autotune.core.site import Site
-from ued_autotune.diagnostics.diagnoser import Diagnoser
 from ued_autotune.diagnostics.pooling import pooled
+from ued_autotune.diagnostics.reader import Reader
 from ued_autotune.machine.epics_machine import EpicsMachine
 from ued_autotune.procedures import models, moves
 from ued_autotune.procedures.hold import Holding
@@ -50,7 +50,7 @@ class _LiveStation(Station):
         super().__init__(site, machine, operators)
         self._feed = feed
 
-    def diagnoser(self) -> Diagnoser:
+    def diagnoser(self) -> Reader:
         return self._feed.diagnoser
 
     def shots(self) -> Generator[Shot, None, None]:

@@ -14,7 +14,7 @@ from ued_autotune.core.beam import Beam
 from ued_autotune.core.errors import NoFrameError, UedError
 from ued_autotune.core.history import Shot
 from ued_autotune.core.site import Site
-from ued_autotune.diagnostics.diagnoser import diagnoser_for
+from ued_autotune.diagnostics.choice import diagnoser_for
 from ued_autotune.diagnostics.scene import Scene
 from ued_autotune.machine.camera import FRAME_TIMEOUT_S, OLD_FRAMES, free_running
 from ued_autotune.machine.epics_machine import EpicsMachine

@@ -7,7 +7,7 @@ from ued_autotune.archive.site_data import data_folder
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.errors import MachineError, UedError
 from ued_autotune.core.site import Site
-from ued_autotune.diagnostics.diagnoser import diagnoser_for
+from ued_autotune.diagnostics.choice import diagnoser_for
 from ued_autotune.machine.epics_machine import EpicsMachine
 from ued_autotune.service import library
 from ued_autotune.service.feed import Feed

@@ -97,13 +97,15 @@ class Tuner:
             )
         return self._end_on_best(visits, proposal) if isinstance(proposal, Finish) else proposal
 
-    @property
-    def aim(self) -> dict[str, float]:
-        """Where it expects to end, as far as it knows now."""
-        return self._measure(self._short_of_bold(), "predict").knobs
+    def outlook(self) -> tuple[dict[str, float], dict[str, float]]:
+        """Where it expects to end, as far as it knows now, and the beam once its doubts are gone."""
+        knobs = self._measure(self._bold, "predict").knobs
+        return knobs, self.predicted(knobs, doubt=0.0)
 
-    def predicted(self, knobs: dict[str, float]) -> dict[str, float]:
-        beam = self._planner.predict(self.posterior.members, np.array([list(knobs.values())]))
+    def predicted(self, knobs: dict[str, float], doubt: float = 1.0) -> dict[str, float]:
+        beam = self._planner.predict(
+            self.posterior.narrowed(doubt), np.array([list(knobs.values())])
+        )
         return {name: float(beam[name].mean()) for name in PROPERTIES}
 
     def _resolved(self, want: Want, start: Visit) -> Want:

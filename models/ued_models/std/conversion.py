@@ -36,7 +36,7 @@ def estimates_of(beam: GaussianBeam, pattern: Pattern, camera: Camera) -> Array:
             (log_x - log_y) / 2,
             (wavelength_per_energy(beam.energy_mev) * beam.energy_spread_rel) ** 2,
             (log_x + log_y) / 2,
-            math.log(beam.charge_pc * _diffracted_per_pc(camera)),
+            math.log(beam.charge_pc * diffracted_per_pc(camera)),
         ]
     )
 
@@ -57,7 +57,7 @@ def beam_of(
     (across, across_err), (up, up_err) = (
         _without_blur(math.exp(size + sign * ellipticity), log_error, pattern) for sign in (1, -1)
     )
-    signal = math.exp(log_signal) / (charge_pc * _diffracted_per_pc(camera))
+    signal = math.exp(log_signal) / (charge_pc * diffracted_per_pc(camera))
     widths = {"x_urad": across, "y_urad": up, "x_urad_err": across_err, "y_urad_err": up_err}
     return Beam(
         **{f"{camera.width_name}_{name}": value * pixel for name, value in widths.items()},  # type: ignore[arg-type]
@@ -77,7 +77,7 @@ def beam_of(
     )
 
 
-def _diffracted_per_pc(camera: Camera) -> float:
+def diffracted_per_pc(camera: Camera) -> float:
     return ELECTRONS_PER_PC * (1 - camera.background_fraction) * (1 - camera.tail_fraction)
 
 

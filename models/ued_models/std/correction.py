@@ -1,9 +1,18 @@
 """What the shape network's outputs mean. `xp` is torch in training, and numpy in use."""
 
+import math
 from typing import Any
 
-from ued_models.std.shape import ESTIMATES, HARMONICS, RINGS, Shape
+import numpy as np
 
+from ued_autotune.core.units import Array
+from ued_models.std.shape import ESTIMATES, HARMONICS, RINGS, SCALE_VAR, Shape
+
+TAIL_DEGREES = (
+    8.0  # of the Student distribution in training, which keeps a rare failed fit from ruling
+)
+_RMS_PER_SCALE = math.sqrt(TAIL_DEGREES / (TAIL_DEGREES - 2))
+_SPREAD_DOUBT = 0.12
 _FIRST_ERROR, _FIRST_WEIGHT = 6, 5 + ESTIMATES
 SHAPE_OUTPUTS = _FIRST_WEIGHT + (HARMONICS - 1) * 2 * RINGS
 
@@ -25,4 +34,18 @@ def corrections(xp: Any, outputs: Any, shapes: Shape) -> tuple[Any, Any]:
     own = terms[:, :3] * xp.concatenate([lean, estimates[:, 3:4], smear], 1)
     changes = xp.concatenate([linear[:, :2], linear[:, 2:] + own, 0.2 * terms[:, 3:]], 1)
     log_errors = xp.concatenate([log_errors[:, :1], log_errors], 1).clip(-1, 8)
-    return changes * (0.5 + 0.5 * xp.tanh(outputs[:, :1] / 2)), errors * xp.exp(log_errors)
+    return changes * _gate(xp, outputs), errors * xp.exp(log_errors)
+
+
+def _gate(xp: Any, outputs: Any) -> Any:
+    return 0.5 + 0.5 * xp.tanh(outputs[:, :1] / 2)
+
+
+def corrected(outputs: Array, shapes: Shape) -> tuple[Array, Array]:
+    """One frame's estimates, and their rms errors."""
+    changes, scales = corrections(np, outputs, shapes)
+    estimates, errors = shapes.estimates[0] + changes[0], scales[0] * _RMS_PER_SCALE
+    # A real beam's energy is tied to its direction, which passes for more or less spread.
+    doubt = _SPREAD_DOUBT * float(_gate(np, outputs)[0, 0]) * estimates[SCALE_VAR]
+    errors[SCALE_VAR] = math.hypot(errors[SCALE_VAR], doubt)
+    return estimates, errors

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ued_autotune.core.imaging import Camera
+from ued_autotune.core.pixel_maps import read_pixel_maps
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import inlined, kernel
 from ued_autotune.physics.diffraction.detector import open_pixels
@@ -30,6 +31,8 @@ class Counter:
 
     def __init__(self, camera: Camera) -> None:
         self._camera, self.usable = camera, open_pixels(camera, _MASK_MARGIN_PX)
+        maps = read_pixel_maps(camera)
+        self._dark = maps.dark_counts if maps and maps.dark_counts.any() else None
         angle = math.radians(camera.rotation_deg)
         self._geometry = (
             float(camera.axis_px[0]),
@@ -37,20 +40,21 @@ class Counter:
             math.cos(angle),
             math.sin(angle),
         )
-        self._read_variance = (camera.read_noise_counts**2 + 1 / 12) / camera.gain_counts**2
+        self.read_variance = (camera.read_noise_counts**2 + 1 / 12) / camera.gain_counts**2
         self._area = _summed(np.ones(camera.shape, np.float32), self.usable)
 
     def electrons(self, frame: Array) -> Array:
         """Less the dark level, with hot pixels and stray hits replaced by their neighbours."""
         offset, gain = np.float32(self._camera.offset_counts), np.float32(self._camera.gain_counts)
         pixels = np.ascontiguousarray(frame, np.float32)
-        return _despiked(pixels, offset, gain, np.float32(self._read_variance))
+        pixels = pixels if self._dark is None else pixels - self._dark
+        return _despiked(pixels, offset, gain, np.float32(self.read_variance))
 
     def counts(self, electrons: Array, usable: Array | None = None, shots: int = 1) -> Counts:
         """`electrons` may be the sum of several shots, with fewer `usable` pixels."""
         area = self._area if usable is None else _summed(np.ones_like(electrons), usable)
         summed = _summed(electrons, self.usable if usable is None else usable)
-        noise = self._read_variance * shots, 1 + self._camera.gain_noise_rel**2
+        noise = self.read_variance * shots, 1 + self._camera.gain_noise_rel**2
         return Counts(summed, area, *self._geometry, *noise)
 
 

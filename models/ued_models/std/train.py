@@ -12,7 +12,7 @@ from ued_autotune.core.parallel import Progress, run_jobs
 from ued_autotune.core.units import Array
 from ued_models.dataset import joined, part_count
 from ued_models.layers import arrays_of
-from ued_models.std.correction import corrections
+from ued_models.std.correction import TAIL_DEGREES, corrections
 from ued_models.std.examples import make_examples
 from ued_models.std.networks import StdNetworks
 from ued_models.std.pattern import optics
@@ -20,8 +20,6 @@ from ued_models.std.recipe import StdRecipe
 from ued_models.std.shape import Shape
 from ued_models.store import save_model
 from ued_models.training import Trainer, split_rows
-
-_TAIL_DEGREES = 8.0  # of the Student distribution, which keeps a rare failed fit from ruling
 
 
 def draw_examples(recipe: StdRecipe, workers: int | None, progress: Progress) -> dict[str, Array]:
@@ -54,7 +52,7 @@ def train_std(
         outputs = model.shape["layers"](shapes.profile)
         changes, errors = corrections(torch, outputs, shapes)
         squares = ((changes - data["changes"][rows]) / errors).square()
-        surprise = (_TAIL_DEGREES + 1) / 2 * torch.log1p(squares / _TAIL_DEGREES) + (
+        surprise = (TAIL_DEGREES + 1) / 2 * torch.log1p(squares / TAIL_DEGREES) + (
             errors / data["errors"][rows]
         ).log()
         gate = functional.binary_cross_entropy_with_logits(outputs[:, 0], data["tracked"][rows])

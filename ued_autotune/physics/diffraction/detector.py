@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ued_autotune.core.imaging import Camera
+from ued_autotune.core.pixel_maps import read_pixel_maps
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import inlined, kernel
 
@@ -18,7 +19,8 @@ _CHUNK = 1024
 def open_pixels(camera: Camera, margin_px: float = 0.0) -> Array:
     """True where electrons reach the camera: more than `margin_px` from the hole and the block."""
     rows, columns = np.ogrid[: camera.height_px, : camera.width_px]
-    is_open = np.ones(camera.shape, bool)
+    maps = read_pixel_maps(camera)
+    is_open = maps.is_usable if maps else np.ones(camera.shape, bool)
     if camera.hole_radius_urad:
         x0, y0 = camera.axis_px
         radius_px = camera.hole_radius_urad / camera.pixel_urad + margin_px
@@ -44,14 +46,15 @@ class Detector:
     def expose(self, electrons: Array, rng: np.random.Generator) -> Array:
         camera = self._camera
         response = camera.gain_counts, camera.gain_noise_rel, camera.read_noise_counts
-        levels = np.array([*response, camera.offset_counts, camera.saturation_counts], np.float32)
+        limit = min(camera.saturation_counts, 2**16 - 1)
+        levels = np.array([*response, camera.offset_counts, limit], np.float32)
         counts = _noisy_counts(
             electrons.reshape(-1), np.uint64(rng.integers(2**63)), _NORMALS, levels
         )
         hits = rng.integers(counts.size, size=rng.poisson(camera.stray_hits))
         hit_counts = rng.exponential(camera.stray_hit_counts, len(hits))
         for pixels, extra in ((self._hot, self._hot_counts), (hits, hit_counts)):
-            counts[pixels] = np.minimum(counts[pixels] + extra, camera.saturation_counts)
+            counts[pixels] = np.minimum(counts[pixels] + extra, limit)
         return counts.reshape(camera.shape)
 
 

@@ -1,0 +1,106 @@
+"""Each adapter in its real package, over the real daemon."""
+
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+from live import get, served
+
+import ued_autotune as ued
+
+BADGER_RUN = """
+import math, multiprocessing, sys
+from badger.settings import init_settings
+init_settings().write_value("BADGER_PLUGIN_ROOT", sys.argv[1])
+from badger.environment import instantiate_env
+from badger.factory import get_env
+
+def run(value):
+    made = instantiate_env(*get_env("ued_autotune"))
+    made.reset_environment()
+    made.set_variables({"laser_x_um": value})
+    print(made.get_variables(["laser_x_um"]), made.get_observables(["energy_mev"])["energy_mev"] > 2, flush=True)
+
+if __name__ == "__main__":
+    assert get_env("ued_autotune")[1]["variables"][0] == {"laser_x_um": [-200, 200]}
+    for value in (11.0, math.nan):
+        child = multiprocessing.get_context(sys.argv[2]).Process(target=run, args=[value])
+        child.start()
+        child.join()
+    run(12.0)
+    child = multiprocessing.get_context(sys.argv[2]).Process(target=run, args=[13.0])
+    child.start()
+    child.join()
+"""
+BLUESKY_RUN = """
+from bluesky import RunEngine
+from bluesky.plan_stubs import mv
+from bluesky.plans import count
+from bluesky.utils import FailedStatus
+from ued_autotune.adapters.ophyd import UedBeam
+
+beam, events, RE = UedBeam.of(), [], RunEngine()
+beam.wait_for_connection(timeout=10)
+RE(mv(beam, "energy_mev=3.0"))
+RE(count([beam], 5), lambda name, document: name == "event" and events.append(document["data"]))
+assert len({each["beam_frame"] for each in events}) == 5, events
+assert all(each["beam_status"] == "ok" and abs(each["beam_energy_mev"] - 3) < 0.008 for each in events), events
+try:
+    RE(mv(beam, "energy_mev=9"))
+except FailedStatus as error:
+    print(error.__cause__)
+"""
+
+
+@pytest.fixture(scope="module")
+def live():
+    with served(seed=790) as running:
+        yield running
+
+
+def python(tmp_path, code, *arguments):
+    (tmp_path / "script.py").write_text(code)
+    line = [sys.executable, "script.py", *map(str, arguments)]
+    return subprocess.run(
+        line,
+        cwd=tmp_path,
+        env=os.environ | {"HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+
+
+def test_xopt_runs_our_tuner_through_our_guard(live):
+    from xopt import Xopt
+
+    from ued_autotune.adapters.xopt import TunerGenerator, evaluator, vocs
+
+    with ued.connect() as session, session.control():
+        run = Xopt(generator=TunerGenerator(vocs=vocs()), evaluator=evaluator(session))
+        run.evaluate_data({name: session.setpoints()[name] for name in run.vocs.variable_names})
+        while not run.generator.is_done:
+            run.step()
+        with pytest.raises(ued.RefusedError):
+            evaluator(session).function({"solenoid_rel": math.nan})
+    assert run.generator.ending.outcome == "reached" and len(run.data) < 30
+    assert get("SIM:UED:TRUTH:divergence_urad")["value"] < 18
+
+
+def test_a_bluesky_plan_tunes_and_records_each_shot(live, tmp_path):
+    done = python(tmp_path, BLUESKY_RUN)
+    assert "cannot be reached" in done.stdout, done.stderr
+
+
+def test_badger_loads_the_plugin_and_its_child_processes_write_through_the_guard(live, tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "ued_autotune.adapters.badger", tmp_path / "plugins"], check=True
+    )
+    (tmp_path / ".config").mkdir()
+    done = python(tmp_path, BADGER_RUN, tmp_path / "plugins", "fork")
+    assert [line for line in done.stdout.splitlines() if "laser" in line] == [
+        f"{{'laser_x_um': {x}}} True" for x in (11.0, 12.0, 13.0)
+    ], done.stderr
+    assert "laser_x_um = nan is outside its limits" in done.stderr
