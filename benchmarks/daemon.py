@@ -4,6 +4,7 @@ python benchmarks/daemon.py rate abort overload
 python benchmarks/daemon.py soak    # 30 minutes at 360 Hz, with a panel open too
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -24,21 +25,17 @@ AUTO = "SIM:UED:AUTO:"
 
 
 def watch_shots(duration_s):
-    """For each shot, its number and how long after the frame it arrived here."""
-    shots, posted = [], {}
-
-    def on_shot(value, timestamp, **_):
-        shots.append((value[0], time.time()))
-
-    def on_frame(value, **_):
-        posted[value] = time.time()
-
-    number = "SIM:UED:CAM:image1:UniqueId_RBV"
-    with closing(Channels([AUTO + "BEAM:SHOT", number])) as channels:
-        with channels.monitor(number, on_frame), channels.monitor(AUTO + "BEAM:SHOT", on_shot):
-            time.sleep(duration_s)
-    shots = [(n, at_s - posted[n]) for n, at_s in shots[20:] if n in posted]
-    return np.array(shots).T
+    """For each shot, its number and how long after the start of its exposure it arrived here."""
+    shots, name = [], AUTO + "BEAM:frame"
+    gc.disable()  # this client's own pauses are not the daemon's
+    with (
+        closing(Channels([name])) as channels,
+        channels.monitor(
+            name, lambda value, timestamp, **_: shots.append((value, time.time() - timestamp))
+        ),
+    ):
+        time.sleep(duration_s)
+    return np.array(shots[20:]).T
 
 
 def shot_table(duration_s):
@@ -58,7 +55,6 @@ def shot_table(duration_s):
 
 
 def rate():
-    """Frame to PV is from the camera's frame number to the daemon's PV, as one client sees both."""
     with served(seed=50_000, rate_hz=360) as live:
         servers = [psutil.Process(each.process.pid) for each in (live.simulator, live.daemon)]
         time.sleep(2)

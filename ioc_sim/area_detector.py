@@ -44,6 +44,7 @@ _CHOICES = {
     "cam1:WaitForPlugins": ("No", ("No", "Yes")),
     "image1:EnableCallbacks": ("Enable", _ENABLE),
 }
+_BRIEF_ABOVE_HZ = 200.0
 _CATCH_UP_S, _DONE_BEFORE_IDLE_S = 0.05, 0.02
 
 
@@ -93,6 +94,10 @@ class AreaDetector:
             )
         self.pvs["cam1:Acquire"].on_write = self._on_acquire
 
+    @property
+    def rate_hz(self) -> float:
+        return float(1 / self._value("cam1:AcquirePeriod"))
+
     def _twins(self, name: str, setpoint: Any, readback: Any) -> None:
         setpoint.on_write = lambda value: post(readback, value)
         self.pvs |= {name: setpoint, f"{name}_RBV": readback}
@@ -123,10 +128,16 @@ class AreaDetector:
         due_s = time.monotonic()
         while True:
             due_s = max(due_s + self._value("cam1:AcquirePeriod"), time.monotonic() - _CATCH_UP_S)
-            await asyncio.sleep(due_s - time.monotonic())
+            await asyncio.sleep(max(due_s - time.monotonic(), 1e-4))  # lets the last frame be sent
             if self._value("cam1:Acquire") == "Acquire":
                 began_s = time.time()  # the stamp must not be later than the pump state that it saw
-                await self._publish(await asyncio.to_thread(self._expose), began_s)
+                # At full rate, the trip to a thread would cost as much as the frame.
+                frame = (
+                    self._expose()
+                    if self.rate_hz > _BRIEF_ABOVE_HZ
+                    else await asyncio.to_thread(self._expose)
+                )
+                await self._publish(frame, began_s)
                 self._left -= 1
                 if self._left == 0:
                     await self._set_acquiring(False)

@@ -38,6 +38,7 @@ class Ioc:
         self._pvs: dict[str, Any] = {site.camera.pv + k: pv for k, pv in self._camera.pvs.items()}
         for name, spec in site.knobs.items():
             self._add_knob(name, spec)
+        self._beam_permits = [each for each in site.all_permits if not each.allows_hold]
         self._pvs |= {each.pv: _permit_pv(each) for each in site.all_permits}
         self._pump = self._pvs[site.pump_pv or "PUMP:ON"] = Choice(
             value="Off", enum_strings=("Off", "On")
@@ -84,9 +85,8 @@ class Ioc:
         pv.on_write = on_write
 
     async def _set_permits(self, given: bool) -> None:
-        for each in self._site.all_permits:
-            if not each.allows_hold:
-                await post(self._pvs[each.pv], _permit_pv(each, given).value)
+        for each in self._beam_permits:
+            await post(self._pvs[each.pv], _permit_pv(each, given).value)
 
     def _truth(self) -> dict[str, float]:
         beam = {name: getattr(self._delivery.truth, name) for name in TrackedBeam.columns()[1:]}
@@ -94,15 +94,13 @@ class Ioc:
         return {f"TRUTH:{name}": value for name, value in (beam | knobs).items()}
 
     def _expose(self) -> Array | None:
-        values = {
-            each: self._pvs[each.pv].value
-            for each in self._site.all_permits
-            if not each.allows_hold
-        }
+        values = {each: self._pvs[each.pv].value for each in self._beam_permits}
         permitted = all(
             each.is_given({"Barred": 0, "Allowed": 1}.get(v, v)) for each, v in values.items()
         )
-        return self._plant.expose(self._delivery, permitted, self._pump.value == "On")
+        return self._plant.expose(
+            self._delivery, permitted, self._pump.value == "On", self._camera.rate_hz
+        )
 
     async def _follow_setpoints(self) -> None:
         """Readbacks are posted only with the beam that they make, so no later frame shows an older one."""

@@ -1,6 +1,7 @@
 """An imperfect machine: hidden calibration errors, an operator's last setting, and jitter."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -52,6 +53,8 @@ class SimulatedMachine:
         # Other particles than the models were trained on.
         self._tracker = Tracker(site.beamline, Resolution(particles=4000, seed=seed + 1))
         self._renderer = Renderer(site.sample, site.camera, seed)
+        self._kept: tuple[Delivery, float, Array] | None = None
+        self._left = 0
 
     def actual(self, knobs: Knobs) -> dict[str, float]:
         """What the knobs really do."""
@@ -110,16 +113,49 @@ class SimulatedMachine:
         beam_on: bool = True,
         pump_on: bool = False,
         sample_in: bool = True,
+        burst: int = 1,
     ) -> Array:
-        """One shot's frame."""
+        """One shot's frame. A `burst` of shots share one drawing, each with its own pointing and noise."""
+        dimming = _PUMP_DIMMING * pump_on if sample_in else 1.0
+        if burst == 1 or not beam_on:
+            rays = self._jittered(delivery, POINTING_JITTER_URAD) if beam_on else _NO_RAYS
+            return self._renderer.frame(rays, self._shots, dimming)
+        camera, (renderer, margin) = self.site.camera, self._with_margin
+        if not (
+            self._kept and self._kept[0] is delivery and self._kept[1] == dimming and self._left
+        ):
+            # Shots move by whole pixels, so the drawing's own jitter fills in between them.
+            rays = self._jittered(delivery, min(camera.pixel_urad, POINTING_JITTER_URAD) / 2)
+            self._kept, self._left = (delivery, dimming, renderer.electrons(rays, dimming)), burst
+        self._left -= 1
+        rms_px = np.sqrt(max((POINTING_JITTER_URAD / camera.pixel_urad) ** 2 - 1 / 3, 0))
+        top, left = margin + self._shots.normal(0, rms_px, 2).round().clip(-margin, margin).astype(
+            int
+        )
+        electrons = self._kept[2][top : top + camera.height_px, left : left + camera.width_px]
+        return self._renderer.detector.expose(
+            electrons * self._renderer.detector.is_open, self._shots
+        )
+
+    def _jittered(self, delivery: Delivery, pointing_urad: float) -> Rays:
         rows = delivery.rays.rows.copy()
         for response in delivery.responses:
             rows += self._shots.standard_normal() * response
-        rows[:2] += self._shots.normal(0, POINTING_JITTER_URAD, (2, 1))
-        rays = Rays(rows) if beam_on else _NO_RAYS
-        return self._renderer.frame(
-            rays, self._shots, _PUMP_DIMMING * pump_on if sample_in else 1.0
-        )
+        rows[:2] += self._shots.normal(0, pointing_urad, (2, 1))
+        return Rays(rows)
+
+    @cached_property
+    def _with_margin(self) -> tuple[Renderer, int]:
+        """Draws beyond the frame's edges and behind its mask."""
+        camera = self.site.camera
+        margin = int(4 * POINTING_JITTER_URAD / camera.pixel_urad) + 1
+        wider = {
+            "width_px": camera.width_px + 2 * margin,
+            "height_px": camera.height_px + 2 * margin,
+            "centre_px": tuple(each + margin for each in camera.axis_px),
+        }
+        unmasked = {"hole_radius_urad": 0.0, "block": None, "pixel_maps": None}
+        return Renderer(self.site.sample, camera.model_copy(update=wider | unmasked)), margin
 
 
 def _in_common(bunches: list[Bunch]) -> list[Bunch]:

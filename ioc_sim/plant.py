@@ -10,6 +10,8 @@ from ued_autotune.core.knobs import Knobs
 from ued_autotune.core.units import Array
 
 _DRIFT_STEP_H = 0.01
+# Drawing a frame takes 2 ms or more, which would leave a fast camera's clients no time.
+_EVERY_SHOT_UP_TO_HZ, _DRAWINGS_PER_S = 121.0, 20.0
 _SATURATING_GAIN = 3000
 _CLAMP_REL = 0.02  # of a knob's span, about where it was when the fault began
 
@@ -91,7 +93,11 @@ class Plant:
         return self._delivered[1]
 
     def expose(
-        self, delivery: Delivery, permitted: bool = True, pump_on: bool = False
+        self,
+        delivery: Delivery,
+        permitted: bool = True,
+        pump_on: bool = False,
+        rate_hz: float = 0.0,
     ) -> Array | None:
         """One shot's frame, or None if it is dropped."""
         faults = self.faults
@@ -99,9 +105,10 @@ class Plant:
             return None
         if faults.frozen_camera and self._last_frame is not None:
             return self._last_frame
+        burst = math.ceil(rate_hz / _DRAWINGS_PER_S) if rate_hz > _EVERY_SHOT_UP_TO_HZ else 1
         beam_on = permitted and not (faults.rf_trip or faults.laser_loss)
         frame = self.machine.shoot(
-            delivery, beam_on=beam_on, pump_on=pump_on, sample_in=not faults.sample_out
+            delivery, beam_on=beam_on, pump_on=pump_on, sample_in=not faults.sample_out, burst=burst
         )
         if faults.saturation:
             camera = self.machine.site.camera

@@ -1,7 +1,7 @@
 """Running a trained perceptron without torch, which takes seconds to load and 20 µs a layer."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import kernel
 
 _ROWS_IN_CACHE = 512
+
+
+class Packed(NamedTuple):
+    """A perceptron for `run_packed`: each layer's matrix and then its bias, end to end."""
+
+    values: Array
+    widths: Array
 
 
 class Dense:
@@ -22,6 +29,9 @@ class Dense:
             self._layers.append((np.ascontiguousarray(matrix.T, dtype), bias.astype(dtype)))
         if not self._layers:
             raise InputError(f"the model has no network called {name}")
+        widths = [len(self._layers[0][0]), *(len(bias) for _, bias in self._layers)]
+        values = np.concatenate([each.ravel() for layer in self._layers for each in layer])
+        self.packed = Packed(values, np.array(widths))
 
     def __call__(self, rows: Array) -> Array:
         if len(rows) > _ROWS_IN_CACHE:
@@ -33,6 +43,32 @@ class Dense:
             _activate(rows, bias)
         matrix, bias = self._layers[-1]
         return rows @ matrix + bias
+
+
+@kernel
+def run_packed(network: Packed, rows: Array) -> Array:
+    """For a few rows, from within another kernel."""
+    values, widths = network
+    for layer in range(1, len(widths)):
+        inputs, outputs = widths[layer - 1], widths[layer]
+        sums = np.zeros((len(rows), outputs), np.float32)
+        for i in range(inputs):
+            weights = values[i * outputs :]
+            for row in range(len(rows)):
+                into, factor = sums[row], rows[row, i]
+                for j in range(outputs):
+                    into[j] += factor * weights[j]
+        bias, values, rows = (
+            values[inputs * outputs :][:outputs],
+            values[(inputs + 1) * outputs :],
+            sums,
+        )
+        if layer < len(widths) - 1:
+            _activate(sums, bias)
+    for row in range(len(rows)):
+        for j in range(len(bias)):
+            rows[row, j] += bias[j]
+    return rows
 
 
 @kernel

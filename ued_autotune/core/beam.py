@@ -116,8 +116,10 @@ class Beam(_Properties):
     def error(self, name: str) -> float:
         if name in ("divergence_urad", "peak_width_urad"):
             # What a frame hides of the halo, it hides on both axes alike.
-            x, y = (self.error(name.replace("_urad", f"_{axis}_urad")) for axis in "xy")
-            return math.sqrt(x * y)
+            stem = name.removesuffix("urad")
+            return math.sqrt(
+                getattr(self, f"{stem}x_urad_err") * getattr(self, f"{stem}y_urad_err")
+            )
         return float(getattr(self, f"{name}_err"))
 
     def is_bound(self, name: str) -> bool:

@@ -2,16 +2,10 @@
 
 import logging
 import math
-import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
-
-# caproto reads these on import. By default it holds monitor updates back for 10 ms to 1 s.
-os.environ.setdefault("CAPROTO_SERVER_HIGH_LOAD_TIMEOUT_SEC", "0.0005")
-os.environ.setdefault("CAPROTO_SERVER_MAX_LATENCY_SEC", "0.001")
-os.environ.setdefault("CAPROTO_SERVER_HIGH_LOAD_WARN_LATENCY_SEC", "0")
 
 import caproto
 from caproto.asyncio.server import Context, VirtualCircuit
@@ -130,21 +124,26 @@ async def post(channel: Any, value: Any, when: Any = None, severity: int = NO_AL
 
     caproto's `write` takes 40 µs even if nobody listens, which is too slow for a value a shot.
     """
-    is_new_alarm = channel.alarm.severity != severity
-    if when is None and not is_new_alarm and channel.value == value:
-        return
-    if is_new_alarm:
+    data, events = channel._data, _EVERY_EVENT
+    if channel._alarm._data["severity"] != severity:
         status = caproto.AlarmStatus.STATE if severity else caproto.AlarmStatus.NO_ALARM
         await channel.alarm.write(status=status, severity=severity, publish=False)
-    channel._data.update(value=value, timestamp=when or stamp())
-    await channel.publish(
-        _EVERY_EVENT | caproto.SubscriptionType.DBE_ALARM if is_new_alarm else _EVERY_EVENT
-    )
+        events |= caproto.SubscriptionType.DBE_ALARM
+    elif when is None and data["value"] == value:
+        return
+    data["value"], data["timestamp"] = value, when or stamp()
+    if channel._queues:  # someone has subscribed
+        await channel.publish(events)
 
 
 class _Circuit(VirtualCircuit):
-    """A client may claim any host name. Its address is what counts."""
+    async def get_from_sub_queue(self, timeout: float | None = None) -> Any:
+        """Send what there is at once. caproto would start a task and a timer to wait for more."""
+        if timeout is None:
+            return await self.subscription_queue.get()
+        return None if self.subscription_queue.empty() else self.subscription_queue.get_nowait()
 
+    # A client may claim any host name. Its address is what counts.
     client_hostname = property(lambda self: self.circuit.address[0], lambda self, claimed: None)
 
 

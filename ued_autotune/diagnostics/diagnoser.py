@@ -13,12 +13,12 @@ from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array, wavelength_angstrom
 from ued_autotune.diagnostics import verdict
 from ued_autotune.diagnostics.alignment import AlignedSum
-from ued_autotune.diagnostics.locate import Locator
+from ued_autotune.diagnostics.locate import locate, search_grid
 from ued_autotune.diagnostics.pooling import pooled
 from ued_autotune.diagnostics.reader import Reader
 from ued_autotune.diagnostics.scene import Scene, scene_of
 from ued_autotune.physics.diffraction.crystal import rotation
-from ued_models.dense import Dense
+from ued_models.dense import Dense, run_packed
 from ued_models.std import views
 from ued_models.std.cells import make_cells
 from ued_models.std.conversion import beam_of
@@ -26,7 +26,7 @@ from ued_models.std.correction import corrected
 from ued_models.std.counts import Counts
 from ued_models.std.likelihood import Fit, fit_gaussian
 from ued_models.std.pattern import Start, expected_pattern, optics
-from ued_models.std.shape import Shape, describe_shape
+from ued_models.std.shape import describe_shape
 from ued_models.store import SHIPPED, read_card, read_model
 
 _MOST_FITS = 3
@@ -50,11 +50,11 @@ class Diagnoser(Reader):
         self._largest_scale = (
             wavelength_angstrom(site.energy_range_mev[0]) / self.pattern.reference_angstrom
         )
-        self._locate = Locator(self.pattern, site.camera, self._largest_scale)
+        self._search = search_grid(self.pattern, site.camera, self._largest_scale)
         self.card, weights = read_model(site, "std", folder)
         check_card(self.card, site)
         self._peak, self._polar, self._shape = (
-            Dense(weights, name) for name in ("peak", "polar", "shape.layers")
+            Dense(weights, name).packed for name in ("peak", "polar", "shape.layers")
         )
 
     def __call__(self, frame: Array, charge_pc: float | None = None) -> Beam:
@@ -77,7 +77,8 @@ class Diagnoser(Reader):
             for size, at in zip(camera.shape[::-1], places.T, strict=True)
         )
         electrons = 1e4 * (down.T * self.pattern.intensities[peaks]) @ across
-        self.with_scene(camera.offset_counts + camera.gain_counts * electrons)
+        sketch = camera.offset_counts + camera.gain_counts * electrons
+        self.with_scene(sketch.clip(0, 2**16 - 1).astype(np.uint16))
         return self
 
     def average(self, frames: Iterable[Array], charge_pc: float | None = None) -> Beam:
@@ -109,8 +110,14 @@ class Diagnoser(Reader):
 
     def read(self, counts: Counts, electrons: Array | None = None) -> Reading:
         """`electrons`, the single shot behind `counts`, is looked at for saturation."""
-        start = self._start(counts)
-        if start is None:
+        start = views.refined(
+            counts,
+            self.pattern,
+            locate(counts, self.pattern, self._search),
+            self._peak,
+            self._polar,
+        )
+        if math.isnan(start.width_x):
             return Reading(*verdict.without_pattern(counts, self.pattern))
         cells, fit = self._fit(counts, start)
         status, width = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
@@ -120,8 +127,8 @@ class Diagnoser(Reader):
             electrons, fit, counts, self.pattern, self.site.camera
         ):
             return Reading(SATURATED, width)
-        shape = Shape._make(each[None] for each in describe_shape(fit, cells, counts, self.pattern))
-        return Reading(OK, width, *corrected(self._shape(shape.profile), shape))
+        shape = describe_shape(fit, cells, counts, self.pattern)
+        return Reading(OK, width, *corrected(run_packed(self._shape, shape.profile), shape))
 
     def _fit(self, counts: Counts, start: Start) -> tuple[Array, Fit]:
         """Cells are laid out for the start, so a fit that ends far from it is done again."""
@@ -140,18 +147,6 @@ class Diagnoser(Reader):
                 break
             start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y))
         return cells, fit
-
-    def _start(self, counts: Counts) -> Start | None:
-        """The paper's steps: brightest peaks, recentring, then the polar transform."""
-        pattern = self.pattern
-        start = self._locate(counts)
-        rows = views.brightest_peaks(counts, pattern, start)
-        if len(rows) < 2:
-            return None
-        crops = views.peak_crops(counts, pattern, start, rows)
-        start = views.recentred(pattern, start, rows, self._peak(crops))
-        polar = views.polar_view(counts, pattern, start, rows)
-        return views.rescaled(pattern, start, rows, self._polar(polar))
 
 
 def check_card(card: dict[str, Any], site: Site) -> None:

@@ -1,15 +1,15 @@
 """Finding the pattern in a frame, and indexing it, without a first guess."""
 
-import cmath
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ued_autotune.core.imaging import Camera
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import inlined, kernel
-from ued_models.std.counts import Counts, box_means, box_sum
+from ued_autotune.physics.diffraction.crystal import rotation
+from ued_models.std.counts import Counts, box_mean, box_sum, from_camera
 from ued_models.std.pattern import CENTRE_REACH, Pattern, Start
 
 _CELLS_PER_SPACING = 26
@@ -19,80 +19,98 @@ _DIRECT_SIGMAS = 60.0  # a direct beam fainter than this has no reflections that
 _SCALE_MARGIN = 1.12  # patterns a little outside the energy range are found, and refused as such
 
 
-class Locator:
-    """Points are complex here: column + i row, in cells of `side` pixels."""
+class Search(NamedTuple):
+    """Trial centres, size × size cells from (top, left); and for each scale, where that puts each peak."""
 
-    def __init__(self, pattern: Pattern, camera: Camera, largest_scale: float) -> None:
-        self._pattern = pattern
-        side = self._side = max(round(pattern.spacing / _CELLS_PER_SPACING), 1)
-        self._turn = cmath.rect(1, math.radians(camera.rotation_deg))
-        self._axis = complex(*camera.axis_px)
-        peaks = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1]
-        offsets, log_reach = (
-            peaks @ (1, 1j) * self._turn / side,
-            math.log(largest_scale * _SCALE_MARGIN),
-        )
-        steps = int(2.4 * log_reach * abs(offsets[0])) + 2
-        self._scales = np.exp(np.linspace(-log_reach, log_reach, steps))
-        self._size = 2 * int(CENTRE_REACH * pattern.spacing / side) + 1
-        self._corner = complex(np.round(self._axis / side)) - self._size // 2 * (1 + 1j)
-        shifts = np.round(self._corner + self._scales[:, None] * offsets)
-        self._tops, self._lefts = shifts.imag.astype(int), shifts.real.astype(int)
+    side: int  # of a cell, in pixels
+    size: int
+    top: int
+    left: int
+    scales: Array
+    tops: Array
+    lefts: Array
 
-    def __call__(self, counts: Counts) -> Start:
-        """The centre and scale at which the strong reflections all lie on spots of like brightness."""
-        means = _cell_means(counts, self._side)
-        level = _median(means[::4, ::4])
-        noise = math.sqrt(counts.read_variance + counts.shot_factor * abs(level)) / self._side
-        spots = _spot_map(means, level, 4 * noise)
-        scores, which = _search(spots, self._tops, self._lefts, self._size)
-        # The lattice repeats, but the direct beam does not: it is hidden, or among the brightest cells.
-        bright = level + max(0.3 * (np.fmax.reduce(means, None) - level), _DIRECT_SIGMAS * noise)
-        corner = int(self._corner.imag), int(self._corner.real)
-        hidden, visible = _best_centres(scores, means, *corner, bright)
-        start = self._start(visible, which)
-        if visible[0] > hidden[0] and (
-            hidden[0] < -1e8 or _outshines(counts, self._pattern, start, level, self._side)
-        ):
-            return start
-        return self._start(hidden, which)
 
-    def _start(self, best: tuple[float, int, int], which: Array) -> Start:
-        _, row, column = best
-        pixel = (self._corner + complex(column + 0.5, row + 0.5)) * self._side - (0.5 + 0.5j)
-        centre = (pixel - self._axis) / self._turn
-        return Start(centre.real, centre.imag, float(self._scales[which[row, column]]))
+def search_grid(pattern: Pattern, camera: Camera, largest_scale: float) -> Search:
+    side = max(round(pattern.spacing / _CELLS_PER_SPACING), 1)
+    peaks = pattern.offsets[1 : min(pattern.strong, _MOST_PEAKS) + 1]
+    offsets, log_reach = (
+        peaks @ rotation(camera.rotation_deg).T / side,
+        math.log(largest_scale * _SCALE_MARGIN),
+    )
+    scales = np.exp(
+        np.linspace(-log_reach, log_reach, int(1.5 * log_reach * np.hypot(*offsets[0])) + 2)
+    )
+    size = 2 * int(CENTRE_REACH * pattern.spacing / side) + 1
+    left, top = (round(each / side) - size // 2 for each in camera.axis_px)
+    lefts, tops = (
+        np.round(at + np.outer(scales, each)).astype(int)
+        for at, each in zip((left, top), offsets.T, strict=True)
+    )
+    return Search(side, size, top, left, scales, tops, lefts)
 
 
 @kernel
-def _best_centres(
-    scores: Array, means: Array, top: int, left: int, bright: float
-) -> tuple[tuple[float, int, int], tuple[float, int, int]]:
-    """The best score, with its row and column: among hidden centres, and among bright ones."""
-    size = len(scores)
-    at_centre = _window(means, top, left, size, size)
-    hidden = visible = (-math.inf, 0, 0)
+def locate(counts: Counts, pattern: Pattern, search: Search) -> Start:
+    """The centre and scale at which the strong reflections all lie on spots of like brightness."""
+    side, size, means = search.side, search.size, _cell_means(counts, search.side)
+    level, highest = _median_and_highest(means)
+    noise = math.sqrt(counts.read_variance + counts.shot_factor * abs(level)) / side
+    scores, which = _search(_spot_map(means, level, 4 * noise), search.tops, search.lefts, size)
+    # The lattice repeats, but the direct beam does not: it is hidden, or among the brightest cells.
+    bright = level + max(0.3 * (highest - level), _DIRECT_SIGMAS * noise)
+    at_centre = _window(means, search.top, search.left, size, size)
+    hidden_score = visible_score = -math.inf
+    hidden = visible = Start(0.0, 0.0, 1.0, math.nan, math.nan, 0.0)
     for i in range(size):
         for j in range(size):
-            here = np.float64(scores[i, j]), i, j
-            if np.isnan(at_centre[i, j]) and here[0] > hidden[0]:
-                hidden = here
-            if at_centre[i, j] > bright and here[0] > visible[0]:
-                visible = here
-    return hidden, visible
+            is_hidden = np.isnan(at_centre[i, j]) and scores[i, j] > hidden_score
+            if is_hidden or (at_centre[i, j] > bright and scores[i, j] > visible_score):
+                x, y = from_camera(
+                    counts,
+                    (search.left + j + 0.5) * side - 0.5,
+                    (search.top + i + 0.5) * side - 0.5,
+                )
+                here = Start(x, y, search.scales[which[i, j]], math.nan, math.nan, 0.0)
+                if is_hidden:
+                    hidden_score, hidden = scores[i, j], here
+                else:
+                    visible_score, visible = scores[i, j], here
+    if visible_score > hidden_score and (
+        hidden_score < -1e8 or _outshines(counts, pattern, visible, level, side)
+    ):
+        return visible
+    return hidden
 
 
-def _median(values: Array) -> float:
-    seen = np.sort(values[values == values])
-    return float(seen[len(seen) // 2]) if len(seen) else math.nan
+@kernel
+def _median_and_highest(means: Array) -> tuple[float, float]:
+    """The median is that of every sixteenth cell, found by halving an interval."""
+    low, highest, sample = math.inf, -math.inf, means[::4, ::4].copy().reshape(-1)
+    for value in means.reshape(-1):
+        low, highest = value if value < low else low, value if value > highest else highest
+    high = highest
+    for _ in range(24):
+        middle, balance = np.float32((low + high) / 2), 0
+        for value in sample:
+            balance += int(value > middle) - int(value <= middle)
+        low, high = (middle, high) if balance >= 0 else (low, middle)
+    return (low + high) / 2, highest
 
 
+@kernel
 def _outshines(counts: Counts, pattern: Pattern, start: Start, level: float, side: int) -> bool:
     """Whether the spot at the centre is bright enough, beside the others, to be the direct beam."""
-    peaks = start.scale * pattern.offsets[: pattern.strong + 1]
-    means = box_means(counts, start.x + peaks[:, 0], start.y + peaks[:, 1], 3.0 * side) - level
-    expected = pattern.intensities[0] / pattern.intensities[1:].max()
-    return not means[0] < 0.2 * expected * np.fmax.reduce(means[1:])
+    brightest = strongest = 0.0
+    for row in range(1, pattern.strong + 1):
+        x, y = start.scale * pattern.offsets[row, 0], start.scale * pattern.offsets[row, 1]
+        light = box_mean(counts, start.x + x, start.y + y, 3.0 * side) - level
+        brightest, strongest = (
+            light if light > brightest else brightest,
+            max(strongest, pattern.intensities[row]),
+        )
+    direct = box_mean(counts, start.x, start.y, 3.0 * side) - level
+    return not direct < 0.2 * pattern.intensities[0] / strongest * brightest
 
 
 @kernel

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ _COMMON_SHARE = {
     "energy_mev": 0.4,
     "signal_rel": 0.6,
 }
+_POOLED = (*SEEN, "signal_rel")
+_COLUMNS = (*_POOLED, *(f"{name}_err" for name in _POOLED))
+_columns_of = attrgetter(*_COLUMNS)
 
 
 def pooled(shots: Sequence[Beam]) -> Beam:
@@ -30,18 +34,15 @@ def pooled(shots: Sequence[Beam]) -> Beam:
     if 2 * len(good) <= len(shots):
         statuses = Counter(shot.status for shot in shots if not shot.ok)
         return Beam(statuses.most_common(1)[0][0], coarse_width_urad=coarse)
-    means: dict[str, Any] = {}
-    for name in (*SEEN, "signal_rel"):
-        values, errors = np.array([(getattr(shot, name), shot.error(name)) for shot in good]).T
-        middle, own = np.median(values), float(np.median(errors))
-        values = values[
-            np.abs(values - middle) <= 6 * max(1.5 * np.median(np.abs(values - middle)), own)
-        ]
-        scatter = max(float(values.std(ddof=1)), own) if len(values) > 1 else own
-        means[name] = float(values.mean())
-        means[f"{name}_err"] = math.hypot(
-            scatter / math.sqrt(len(values)), _COMMON_SHARE.get(name, 0.0) * own * (len(values) > 1)
-        )
+    values, errors = np.split(np.array(list(map(_columns_of, good))), 2, axis=1)
+    own, off = np.median(errors, axis=0), np.abs(values - np.median(values, axis=0))
+    is_kept = off <= 6 * np.maximum(1.5 * np.median(off, axis=0), own)
+    counts = is_kept.sum(axis=0)
+    mean = (values * is_kept).sum(axis=0) / counts
+    scatter = np.sqrt(((values - mean) ** 2 * is_kept).sum(axis=0) / np.maximum(counts - 1, 1))
+    common = np.array([_COMMON_SHARE.get(name, 0.0) for name in _POOLED]) * own * (counts > 1)
+    error = np.hypot(np.maximum(scatter, own) / np.sqrt(counts), common)
+    means: dict[str, Any] = dict(zip(_COLUMNS, [*mean.tolist(), *error.tolist()], strict=True))
     # Shots that pass the threshold only now and then are the high ones: their mean would be biased.
     is_bound = sum(shot.energy_spread_is_bound for shot in good) > 0.2 * len(good)
     if is_bound:

@@ -38,7 +38,7 @@ class Reader(ABC):
         return charge_pc or self.site.beamline.fixed_controls[CHARGE]
 
     def electrons(self, frame: Array) -> Array:
-        self.check(np.asarray(frame))
+        self.check(frame := np.asarray(frame))
         return self.counter.electrons(frame)
 
     def check(self, frame: Array) -> None:

@@ -73,6 +73,10 @@ def _shaper(channels: Channels, pvs: CameraPvs) -> Callable[[Array], Array]:
     return shaped
 
 
+def _is_same(first: Array, second: Array) -> bool:
+    return first[::997].tobytes() == second[::997].tobytes() and np.array_equal(first, second)
+
+
 class _Inbox:
     """What the monitors bring, paired by the IOC's time stamps."""
 
@@ -137,7 +141,7 @@ def free_running(
         monitors.enter_context(channels.monitor(pvs.data, inbox.on_image))
         deadline = time.monotonic() + timeout_s
         while (left_s := deadline - time.monotonic()) > 0 and (image := inbox.image(left_s)):
-            if np.array_equal(image[0], pixels):  # a frozen camera repeats itself
+            if _is_same(image[0], pixels):  # a frozen camera repeats itself
                 continue
             (pixels, time_s), skip = image, skip - 1
             if skip < 0:
@@ -160,7 +164,7 @@ def triggered(channels: Channels, pvs: CameraPvs) -> Generator[Frame, None, None
         while True:
             for _ in range(_TRIGGER_TRIES):
                 image = _exposed(channels, pvs)
-                if image and not np.array_equal(image["value"], pixels):
+                if image and not _is_same(image["value"], pixels):
                     break
             else:
                 raise NoFrameError(f"{pvs.prefix} gave no new frame to {_TRIGGER_TRIES} triggers")

@@ -14,6 +14,7 @@ from epics import ca, dbr
 from ued_autotune.core.errors import MachineError
 
 TIMEOUT_S = 3.0
+_ANSWER_S = 5e-4
 MAJOR_ALARM = 2
 _LARGEST_ARRAY_BYTES = 8 * 4096**2 + 1024
 _FAILURES = ca.ChannelAccessException, ca.ChannelAccessGetFailure, ca.CASeverityException
@@ -68,6 +69,7 @@ class Channels:
         with self._using(names, "read") as ids:
             for chid in ids:
                 ca.get_with_metadata(chid, wait=False, **how)
+            time.sleep(_ANSWER_S)  # pyepics waits by spinning, which would starve other threads
             return [
                 _answered(name, ca.get_complete_with_metadata(chid, timeout=TIMEOUT_S, **how))
                 for name, chid in zip(names, ids, strict=True)

@@ -40,14 +40,17 @@ def run_daemon(
     with sole_writer(site, DAEMON), closing(EpicsMachine(site, patient=True)) as machine:
         _check_port(interfaces, port)
         machine.may_trigger, operators, feed = False, Operators(echo), Feed(site, machine)
-        watch, retraining = Watch(site, machine, feed), Retraining(site_options, operators.tell)
+        watch, retraining = (
+            Watch(site, machine, feed, operators),
+            Retraining(site_options, operators.tell),
+        )
         controller, pvs = Controller(site, machine, operators, feed, retraining), readings(site)
         pvs |= Commands(controller, operators, pvs["REPLY"], hosts).pvs
         publisher = Publisher(site, pvs, feed, watch, operators, controller, retraining)
         operators.tell(". ".join(filter(None, (unfinished(site), DISARMED))))
         threads = [threading.Thread(target=each.run, daemon=True) for each in (feed, watch)]
         # A shot must not wait 5 ms for the interpreter, nor 50 for a sweep of all that is loaded.
-        sys.setswitchinterval(5e-4)
+        sys.setswitchinterval(1e-3)
         gc.freeze()
 
         async def work() -> None:

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import time
 from collections import deque
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ued_autotune.physics.diffraction.detector import open_pixels
 from ued_autotune.service.controller import Controller
 from ued_autotune.service.feed import Feed
 from ued_autotune.service.operators import Operators
-from ued_autotune.service.protocol import FLAGS, UNITS
+from ued_autotune.service.protocol import FLAGS, RECENT_SHOTS, UNITS
 from ued_autotune.service.pvs import preview_binning
 from ued_autotune.service.retraining import Retraining
 from ued_autotune.service.states import State
@@ -28,8 +29,10 @@ from ued_autotune.service.watch import Watch
 from ued_autotune.tuning.due import std_due
 
 _STATUS_EVERY_S, _PREVIEW_EVERY_S = 0.2, 1 / 32
+_BREATH_S = 0.002  # between the parts of a status, so that no shot waits for all of them
 _PREVIEW_PIXELS_PER_S = 12 * 2**20
 _POOLED_SHOTS, _POOLED_S = 60, 2.0
+_values_of = attrgetter(*UNITS)
 _STATE_ALARMS = {State.NO_PERMIT: MAJOR, State.NO_BEAM: MINOR, State.PAUSED: MINOR}
 _ROW_COLUMNS = (
     "setting",
@@ -53,7 +56,7 @@ class Publisher:
 
     def __post_init__(self) -> None:
         self._per_shot = [self.pvs[f"BEAM:{name}{end}"] for end in ("", "_err") for name in UNITS]
-        self._recent: deque[list[float]] = deque(maxlen=self.feed.recent.maxlen)
+        self._recent, self._recorded = np.empty((RECENT_SHOTS, len(UNITS))), 0
 
     async def run(self) -> None:
         loop, has_shots, has_news = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
@@ -61,7 +64,8 @@ class Publisher:
 
         def on_shot(shot: Shot) -> None:
             shots.append(shot)
-            loop.call_soon_threadsafe(has_shots.set)
+            if len(shots) == 1:  # otherwise it is already being woken
+                loop.call_soon_threadsafe(has_shots.set)
 
         async def post_shots() -> None:
             while await has_shots.wait():
@@ -90,7 +94,7 @@ class Publisher:
 
     async def _post_shot(self, shot: Shot) -> None:
         (frame, beam), pvs, when = shot, self.pvs, stamp(shot.frame.time_s)
-        values = [getattr(beam, name) for name in UNITS] + [beam.error(name) for name in UNITS]
+        values = [*_values_of(beam), *map(beam.error, UNITS)]
         flags = {name: getattr(beam, name) for name in FLAGS}
         for pv, value in zip(self._per_shot, values, strict=True):
             await post(pv, value, when, NO_ALARM if value == value else INVALID)
@@ -101,7 +105,8 @@ class Publisher:
         head = frame.number, frame.time_s, STATUSES.index(beam.status), frame.pump_on
         await post(pvs["BEAM:SHOT"], np.array([*head, *values, *flags.values()]), when)
         if beam.ok:
-            self._recent.append(values[: len(UNITS)])
+            self._recent[self._recorded % RECENT_SHOTS] = values[: len(UNITS)]
+            self._recorded += 1
 
     async def _post_state(self) -> None:
         now, controller = self.operators.snapshot(), self.controller
@@ -132,6 +137,7 @@ class Publisher:
         feed, pvs, beat, catalogue = self.feed, self.pvs, 0, None
         while True:
             beam = await self._post_recent_shots()
+            await asyncio.sleep(_BREATH_S)
             due = self.watch.due + (std_due(beam.status) if beam else [])
             rate_hz = 1 / feed.period_s if beam and feed.period_s else 0.0
             beat += 1
@@ -145,7 +151,7 @@ class Publisher:
             await post(pvs["RETRAIN_DUE"], ". ".join(due), severity=MINOR if due else NO_ALARM)
             status = self.watch.machine() | {
                 "beat": beat,
-                "beam": beam and dataclasses.asdict(beam),
+                "beam": beam and {k.name: getattr(beam, k.name) for k in dataclasses.fields(beam)},
                 "camera_trouble": "" if beam else feed.trouble or "frames have stopped",
                 "notices": [*due, *filter(None, (self.watch.file_trouble, feed.recorder.trouble))],
                 "rate_hz": rate_hz,
@@ -162,15 +168,16 @@ class Publisher:
         """Returns their mean beam, or None when frames have stopped."""
         count = int(np.clip(_POOLED_S / (self.feed.period_s + 1e-9), 1, _POOLED_SHOTS))
         if not (self.feed.is_live and (beams := list(self.feed.recent)[-count:])):
-            self._recent.clear()
+            self._recorded = 0
             for name, pv in self.pvs.items():
                 if name.startswith(("BEAM:", "JITTER:")) and pv.alarm.severity != INVALID:
                     await post(pv, pv.value, severity=INVALID)
             return None
         beam = pooled(beams)
+        await asyncio.sleep(_BREATH_S)
         if not beam.ok:
-            self._recent.clear()
-        recent = np.array(self._recent).reshape(-1, len(UNITS))
+            self._recorded = 0
+        recent = self._recent[: self._recorded].copy()
         jitters = recent.std(axis=0, ddof=1) if len(recent) > 2 else np.full(len(UNITS), np.nan)
         for name, jitter in zip(UNITS, jitters.tolist(), strict=True):
             await post(

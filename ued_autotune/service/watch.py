@@ -11,15 +11,19 @@ from ued_autotune.diagnostics.choice import diagnoser_for
 from ued_autotune.machine.epics_machine import EpicsMachine
 from ued_autotune.service import library
 from ued_autotune.service.feed import Feed
+from ued_autotune.service.operators import Operators
 from ued_autotune.tuning.due import gts_due
 from ued_models.store import STAGES, current_folder, model_stamp, read_card
 
-_EVERY_S, _SEARCH_EVERY_S, _STALE_AFTER_S = 0.2, 2.0, 1.2
+# Reading every knob holds the interpreter for some milliseconds, so at rest it is done less often.
+_EVERY_S, _AT_REST_EVERY_S = 0.2, 0.7
+_SEARCH_EVERY_S, _STALE_AFTER_S = 2.0, 1.5
 
 
 class Watch:
-    def __init__(self, site: Site, machine: EpicsMachine, feed: Feed) -> None:
-        self._site, self._machine, self._feed = site, machine, feed
+    def __init__(self, site: Site, machine: EpicsMachine, feed: Feed, operators: Operators) -> None:
+        self._site, self._machine, self._feed, self._operators = site, machine, feed, operators
+        self._revision = 0
         self._knobs: dict[str, Any] = {"setpoints": {}, "readbacks": {}, "lost_permits": []}
         self._read_s = self._searched_s = 0.0
         self._machine_trouble, self.file_trouble = "connecting", ""
@@ -36,11 +40,17 @@ class Watch:
 
     def run(self) -> None:
         while not self._feed.stopping.wait(_EVERY_S):
+            if not (self._is_moving() or time.monotonic() - self._read_s > _AT_REST_EVERY_S):
+                continue
             self._read_machine()
             try:
                 self._read_files()
             except (UedError, OSError) as error:
                 self.file_trouble = str(error)
+
+    def _is_moving(self) -> bool:
+        before, self._revision = self._revision, self._operators.revision
+        return before != self._revision or self._operators.job not in ("", "hold")
 
     def _read_machine(self) -> None:
         machine = self._machine

@@ -18,6 +18,7 @@ CELL_X, CELL_Y, SIDE, AREA, MEAN, NEAREST = range(6)
 DIRECT_ZONE = 0.45  # of the peak spacing: no cell is kept this near the direct beam
 _SIDE_PER_WIDTH, _SIDE_PER_DISTANCE = 0.5, 0.35
 _ROOT_CELLS = 16
+VECTOR, _FAR_PX, _NO_AREA = 64, 1e5, 1e-12
 
 
 @kernel
@@ -55,7 +56,10 @@ def make_cells(counts: Counts, pattern: Pattern, start: Start) -> Array:
                     waiting.append((top + down, left + across, half))
         elif is_whole:
             mean = box_sum(counts.electrons, top, left, bottom, right) / area
-            cells.append((x, y, float(side), area, mean, float(nearest)))
+            cells.append((x, y, float(side), np.float64(area), mean, float(nearest)))
+    # Compiled loops take 64 cells at once, and any left over one by one: so add empty ones.
+    while len(cells) % VECTOR or not cells:
+        cells.append((_FAR_PX, _FAR_PX, float(root), _NO_AREA, 0.0, 1.0))
     table = np.empty((6, len(cells)), np.float32)
     for n, cell in enumerate(cells):
         for row in range(6):

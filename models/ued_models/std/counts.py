@@ -1,7 +1,7 @@
 """A frame in electrons, cleaned of spikes, as summed-area tables: any box costs the same."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,21 +41,28 @@ class Counter:
             math.sin(angle),
         )
         self.read_variance = (camera.read_noise_counts**2 + 1 / 12) / camera.gain_counts**2
-        self._area = _summed(np.ones(camera.shape, np.float32), self.usable)
+        self._area = _areas(self.usable)
 
     def electrons(self, frame: Array) -> Array:
         """Less the dark level, with hot pixels and stray hits replaced by their neighbours."""
         offset, gain = np.float32(self._camera.offset_counts), np.float32(self._camera.gain_counts)
-        pixels = np.ascontiguousarray(frame, np.float32)
+        is_usual = frame.dtype == np.uint16 and self._dark is None
+        pixels = np.ascontiguousarray(frame, None if is_usual else np.float32).view()
         pixels = pixels if self._dark is None else pixels - self._dark
+        pixels.flags.writeable = False  # or files that are mapped would need a kernel of their own
         return _despiked(pixels, offset, gain, np.float32(self.read_variance))
 
     def counts(self, electrons: Array, usable: Array | None = None, shots: int = 1) -> Counts:
         """`electrons` may be the sum of several shots, with fewer `usable` pixels."""
-        area = self._area if usable is None else _summed(np.ones_like(electrons), usable)
+        area = self._area if usable is None else _areas(usable)
         summed = _summed(electrons, self.usable if usable is None else usable)
         noise = self.read_variance * shots, 1 + self._camera.gain_noise_rel**2
         return Counts(summed, area, *self._geometry, *noise)
+
+
+def _areas(usable: Array) -> Array:
+    """Exact in single precision, which halves what must stay in the cache."""
+    return _summed(np.ones(usable.shape, np.float32), usable).astype(np.float32)
 
 
 @kernel
@@ -64,7 +71,7 @@ def _despiked(
 ) -> Array:
     f = np.float32
     height, width = frame.shape
-    out = np.empty_like(frame)
+    out = np.empty(frame.shape, f)
     for i in range(height):
         above, row, below = frame[abs(i - 1)], frame[i], frame[height - 1 - abs(height - 2 - i)]
         left, middle, right, up, down, into = (
@@ -77,14 +84,14 @@ def _despiked(
         )
         for j in range(width - 2):
             # Leaving out the highest neighbour finds two spikes side by side as well.
-            most = max(max(left[j], right[j]), max(up[j], down[j]))
-            around = ((left[j] + right[j] + up[j] + down[j] - most) * f(1 / 3) - offset) / gain
-            value, level = (middle[j] - offset) / gain, max(around, f(0))
+            a, b, c, d = f(left[j]), f(right[j]), f(up[j]), f(down[j])
+            around = ((a + b + c + d - max(max(a, b), max(c, d))) * f(1 / 3) - offset) / gain
+            value, level = (f(middle[j]) - offset) / gain, max(around, f(0))
             excess = value - f(4) * level
             is_spike = (excess > 0) & (excess * excess > f(36) * (level + read_variance + f(1)))
             into[j] = around if is_spike else value
         for j, beside in ((0, 1), (width - 1, width - 2)):
-            value = (row[j] - offset) / gain
+            value = (f(row[j]) - offset) / gain
             limit = 4 * abs(out[i, beside]) + 8 * math.sqrt(read_variance + 1)
             out[i, j] = out[i, beside] if value > limit else value
     return out
@@ -100,15 +107,14 @@ def _summed(values: Array, usable: Array) -> Array:
         # Only the short chain of additions along the row is left scalar.
         for j in range(width):
             columns[j] += row[j] if use[j] else 0.0
-        for j in range(0, width - 1, 2):
-            into[j] = running + columns[j]
-            running = into[j + 1] = running + (columns[j] + columns[j + 1])
-        into[width - 1] = running + columns[width - 1] * (width % 2)
+        for j in range(width):
+            running += columns[j]
+            into[j] = running
     return table
 
 
 @inlined
-def box_sum(table: Array, top: int, left: int, bottom: int, right: int) -> float:
+def box_sum(table: Array, top: Any, left: Any, bottom: Any, right: Any) -> float:
     return table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
 
 
@@ -132,13 +138,22 @@ def box_mean(counts: Counts, x: float, y: float, size: float) -> float:
     """Electrons a pixel in a square about a point, or NaN where most of it is unusable."""
     height, width = counts.area.shape[0] - 1, counts.area.shape[1] - 1
     column, row = on_camera(counts, x, y)
-    electrons = area = 0.0
-    for down in (-1, 1):
-        v = min(max(row + 0.5 + down * size / 2, 0.0), height - 1e-9)
-        for across in (-1, 1):
-            u = min(max(column + 0.5 + across * size / 2, 0.0), width - 1e-9)
-            electrons += down * across * _between(counts.electrons, u, v)
-            area += down * across * _between(counts.area, u, v)
+    left, right = (
+        min(max(column + 0.5 - size / 2, 0.0), width - 1e-9),
+        min(max(column + 0.5 + size / 2, 0.0), width - 1e-9),
+    )
+    top, bottom = (
+        min(max(row + 0.5 - size / 2, 0.0), height - 1e-9),
+        min(max(row + 0.5 + size / 2, 0.0), height - 1e-9),
+    )
+    electrons, area = (
+        _within(counts.electrons, left, right, top, bottom),
+        (right - left) * (bottom - top),
+    )
+    u, one = np.uint32, np.uint32(1)
+    whole = (int(right) + 1 - int(left)) * (int(bottom) + 1 - int(top))
+    if box_sum(counts.area, u(top), u(left), u(bottom) + one, u(right) + one) < whole:  # seldom
+        area = _within(counts.area, left, right, top, bottom)
     return electrons / area if area > 0.5 * size * size else np.nan
 
 
@@ -148,6 +163,12 @@ def box_means(counts: Counts, xs: Array, ys: Array, size: float) -> Array:
     for n in range(len(xs)):
         means[n] = box_mean(counts, xs[n], ys[n], size)
     return means
+
+
+@inlined
+def _within(table: Array, left: float, right: float, top: float, bottom: float) -> float:
+    lower = _between(table, right, bottom) - _between(table, left, bottom)
+    return lower - _between(table, right, top) + _between(table, left, top)
 
 
 @inlined

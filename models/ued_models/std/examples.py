@@ -113,7 +113,9 @@ def _example(
     is_narrow = fit.values[VAR_X : VAR_Y + 1].max() < (0.3 * scale * pattern.spacing) ** 2
     if not (fit.is_settled and is_narrow and fit.signal > 6 * fit.signal_error):
         return {}  # such a frame is refused before the shape network sees it
-    described = shape.describe_shape(fit, cells, counts, pattern)
+    described = shape.Shape._make(
+        each[0] for each in shape.describe_shape(fit, cells, counts, pattern)
+    )
     return described._asdict() | {
         "changes": truth - described.estimates,
         "crop": crop,

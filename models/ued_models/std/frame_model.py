@@ -7,7 +7,7 @@ import numpy as np
 
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import inlined, kernel
-from ued_models.std.cells import CELL_X, CELL_Y, DIRECT_ZONE, SIDE
+from ued_models.std.cells import CELL_X, CELL_Y, DIRECT_ZONE, SIDE, VECTOR
 from ued_models.std.pattern import Pattern, Start
 
 # The parameters. Variances are the peaks', blur included. The background's terms follow, then
@@ -75,31 +75,45 @@ def strong_intensities(values: Array, pattern: Pattern) -> Array:
 
 
 @kernel
-def fill_peaks(jacobian: Array, values: Array, cells: Array, pattern: Pattern) -> None:
-    """Every row of the Jacobian but the background's. The model is linear in those that follow."""
+def fill_peaks(
+    jacobian: Array, values: Array, cells: Array, pattern: Pattern, with_weak: bool
+) -> None:
+    """Every row of the Jacobian but the background's. The model is linear in those that follow.
+
+    Without `with_weak`, the row of the weak peaks, which hardly matters, is left as it is.
+    """
     f, count = np.float32, cells.shape[1]
-    for k in range(len(jacobian)):
+    for k in range(len(jacobian) - (not with_weak)):
         for n in range(0 if BACKGROUND <= k < DIRECT else count):
             jacobian[k, n] = 0
     work = np.empty((6, count), np.float32)
-    density, u, v, a, b, c = work[0], work[1], work[2], work[3], work[4], work[5]
-    for row in range(len(pattern.offsets)):
+    for row in range(len(pattern.offsets) if with_weak else pattern.strong + 1):
         x0, y0, xx, xy, yy = peak_of(values, pattern, row)
-        if not _unit_peak(work, cells, f(x0), f(y0), f(xx), f(xy), f(yy)):
+        first, last = _lit_cells(
+            cells, f(x0), f(y0), f(_PEAK_REACH_SQUARED * (max(xx, yy) + abs(xy)))
+        )
+        if first == last:
             continue
+        xs, ys, sides = (
+            cells[CELL_X, first:last],
+            cells[CELL_Y, first:last],
+            cells[SIDE, first:last],
+        )
+        _unit_peak(work, xs, ys, sides, f(x0), f(y0), f(xx), f(xy), f(yy))
+        density, u, v, a, b, c = work[0], work[1], work[2], work[3], work[4], work[5]
         if row > pattern.strong:
-            _add(jacobian[-1], f(pattern.intensities[row]), density)
+            _add(jacobian[-1, first:last], f(pattern.intensities[row]), density)
             continue
-        _add(jacobian[DIRECT + row], f(1), density)
+        _add(jacobian[DIRECT + row, first:last], f(1), density)
         if row == 0:
             continue
         electrons = f(values[DIRECT + row])
-        for n in range(count):
+        for n in range(last - first):
             light = electrons * density[n]
             a[n] = f(0.5) * light * (u[n] * u[n] - a[n])
             c[n] = f(0.5) * light * (v[n] * v[n] - c[n])
             b[n] = light * (u[n] * v[n] - b[n])
-        for n in range(count):
+        for n in range(last - first):
             u[n] *= electrons * density[n]
             v[n] *= electrons * density[n]
         x, y, square = pattern.offsets[row, 0], pattern.offsets[row, 1], values[SCALE] ** 2
@@ -108,18 +122,30 @@ def fill_peaks(jacobian: Array, values: Array, cells: Array, pattern: Pattern) -
             (VAR_X, a, 1.0), (VAR_Y, c, 1.0), (COV_XY, b, 1.0), (SCALE_VAR, a, square * x * x),
             (SCALE_VAR, b, square * x * y), (SCALE_VAR, c, square * y * y),
         ):  # fmt: skip
-            _add(jacobian[k], f(factor), term)
+            _add(jacobian[k, first:last], f(factor), term)
 
 
 @kernel
-def _unit_peak(work: Array, cells: Array, x0: Any, y0: Any, xx: Any, xy: Any, yy: Any) -> bool:
-    """Fill in a peak's density, C⁻¹r and C⁻¹, with C widened by each cell. False: it lights none."""
-    f, xs, ys, sides = np.float32, cells[CELL_X], cells[CELL_Y], cells[SIDE]
-    reach, near = f(_PEAK_REACH_SQUARED) * (max(xx, yy) + abs(xy)), np.int32(0)
+def _lit_cells(cells: Array, x0: Any, y0: Any, reach_squared: Any) -> tuple[int, int]:
+    """A span of whole vectors that holds every cell which a peak lights. Cells come band by band."""
+    xs, ys, sides, count = cells[CELL_X], cells[CELL_Y], cells[SIDE], np.int32(cells.shape[1])
+    first, last = count, np.int32(0)
     for n in range(len(xs)):
-        near |= np.int32((xs[n] - x0) ** 2 + (ys[n] - y0) ** 2 < reach + sides[n] ** 2)
-    if not near:
-        return False
+        is_lit = (xs[n] - x0) ** 2 + (ys[n] - y0) ** 2 < reach_squared + sides[n] ** 2
+        first = min(first, np.int32(n) if is_lit else count)
+        last = max(last, np.int32(n + 1) if is_lit else np.int32(0))
+    if last == 0:
+        return 0, 0
+    length = min(-(-(last - first) // VECTOR) * VECTOR, count)
+    return min(first, count - length), min(first + length, count)
+
+
+@kernel
+def _unit_peak(
+    work: Array, xs: Array, ys: Array, sides: Array, x0: Any, y0: Any, xx: Any, xy: Any, yy: Any
+) -> None:
+    """Fill in a peak's density, C⁻¹r and C⁻¹, with C widened by each cell."""
+    f = np.float32
     density, u, v, a, b, c = work[0], work[1], work[2], work[3], work[4], work[5]
     for n in range(len(xs)):
         wide_x, wide_y = xx + sides[n] ** 2 * f(1 / 12), yy + sides[n] ** 2 * f(1 / 12)
@@ -132,7 +158,6 @@ def _unit_peak(work: Array, cells: Array, x0: Any, y0: Any, xx: Any, xy: Any, yy
     for n in range(len(xs)):
         square = min(u[n] * (xs[n] - x0) + v[n] * (ys[n] - y0), f(_PEAK_REACH_SQUARED))
         density[n] *= _bell(square) * f(square < f(_PEAK_REACH_SQUARED))
-    return True
 
 
 @kernel

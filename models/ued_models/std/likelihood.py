@@ -26,7 +26,7 @@ from ued_models.std.frame_model import (
 )
 from ued_models.std.pattern import Pattern, Start
 
-_MOST_STEPS = 10
+_MOST_STEPS = 24
 _DIRECT_DOUBT = 0.5  # the direct beam's wings are bright and not Gaussian: they get little weight
 
 
@@ -59,15 +59,18 @@ def _fit(
         np.empty((len(values), len(values))),
     )
     fill_background(jacobian, cells, pattern, start)
+    is_near = False
     for step in range(_MOST_STEPS + 1):
-        fill_peaks(jacobian, values, cells, pattern)
+        fill_peaks(jacobian, values, cells, pattern, not is_near)
         _compare(cell_rows, jacobian, values, cells, shot_factor, read_variance, step == 0)
-        pull = _fill_normal(normal, jacobian, cell_rows)
+        # Close to the end, the information hardly changes from step to step.
+        pull = _fill_normal(normal, jacobian, cell_rows, is_near)
         covariance, change = _solve(normal, pull, values, prior_mean, prior_rms)
         if step == _MOST_STEPS or math.isnan(change[0]):
             break
         if step > 1 and _settled(values, change, covariance, 1.0):
             break
+        is_near = step > 0 and _settled(values, change, covariance, 20.0)
         _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
     intensities = strong_intensities(values, pattern)
     signal, signal_error = _signal(values, covariance, intensities)
@@ -140,8 +143,8 @@ def _compare(
 
 
 @kernel
-def _fill_normal(normal: Array, jacobian: Array, cell_rows: Array) -> Array:
-    """Fill in the Fisher information. Returns the likelihood's gradient."""
+def _fill_normal(normal: Array, jacobian: Array, cell_rows: Array, is_kept: bool) -> Array:
+    """Fill in the Fisher information, unless it is kept. Returns the likelihood's gradient."""
     f, (size, count) = np.float32, jacobian.shape
     residuals, variances = cell_rows[RESIDUAL], cell_rows[VARIANCE]
     pull, weighted = np.empty(size), np.empty(count, np.float32)
@@ -151,8 +154,8 @@ def _fill_normal(normal: Array, jacobian: Array, cell_rows: Array) -> Array:
             weighted[n] = row[n] / variances[n]
             total += weighted[n] * residuals[n]
             own += weighted[n] * row[n]
-        pull[k], normal[k, k] = total, own
-        for other in range(k):
+        pull[k], normal[k, k] = total, normal[k, k] if is_kept else own
+        for other in range(0 if is_kept else k):
             row, total = jacobian[other], f(0)
             # Many peaks lie beyond the frame's edge, and light no cell.
             for n in range(count if own > 0 and normal[other, other] > 0 else 0):

@@ -32,40 +32,83 @@ class Shape(NamedTuple):
 
 
 def describe_shape(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> Shape:
-    values = fit.values
-    residual, variance, area = _ring_sums(values, fit.cell_rows, cells, pattern).transpose(1, 2, 0)
-    scores = residual / np.sqrt(variance + 1e-9)
-    # A ring that the mask cuts lets the round residuals pass for others.
-    harmonics = np.hstack([scores[1:-1], area[1:-1] * (scores[0] / (area[0] + 1e-9))])
+    """As a batch of one."""
+    signal = max(fit.signal, 1.0), fit.signal_error
+    return Shape(
+        *_describe(
+            fit.values, fit.errors, fit.cell_rows, *signal, cells, counts.read_variance, pattern
+        )
+    )
 
-    signal = max(fit.signal, 1.0)
-    expected = signal * strong_intensities(values, pattern)
-    estimates, errors = _estimates(values, fit.errors, expected, pattern)
-    estimates[LOG_SIGNAL], errors[LOG_SIGNAL] = math.log(signal), fit.signal_error / signal
+
+@kernel
+def _describe(
+    values: Array,
+    fit_errors: Array,
+    cell_rows: Array,
+    signal: float,
+    signal_error: float,
+    cells: Array,
+    read_variance: float,
+    pattern: Pattern,
+) -> tuple[Array, Array, Array, Array, Array]:
+    sums, expected = (
+        _ring_sums(values, cell_rows, cells, pattern),
+        strong_intensities(values, pattern),
+    )
+    found = wanted = 0.0
+    for row in range(len(expected)):
+        expected[row] *= signal
+        found, wanted = (
+            found + values[at.DIRECT + row] * (row > 0),
+            wanted + expected[row] * (row > 0),
+        )
+    estimates, errors = _estimates(values, fit_errors, expected, pattern)
+    estimates[LOG_SIGNAL], errors[LOG_SIGNAL] = math.log(signal), signal_error / signal
     variance_px, spacing = math.exp(estimates[SIZE]), pattern.spacing * values[at.SCALE]
-    background = max(values[at.BACKGROUND] + 0.6 * values[at.BACKGROUND + 1], 0.0)
+
+    profile, harmonics = (
+        np.empty((1, PROFILE_INPUTS), np.float32),
+        np.empty((1, HARMONICS, 2 * RINGS)),
+    )
+    lumpy = uneven = 0.0
+    for ring in range(RINGS):
+        residual, variance, area = sums[ring, 0], sums[ring, 1], sums[ring, 2]
+        score = residual[0] / math.sqrt(variance[0] + 1e-9)
+        for k in range(HARMONICS):
+            harmonics[0, k, ring] = residual[k + 1] / math.sqrt(variance[k + 1] + 1e-9)
+            # A ring that the mask cuts lets the round residuals pass for others.
+            harmonics[0, k, RINGS + ring] = area[k + 1] * score / (area[0] + 1e-9)
+        profile[0, ring] = math.asinh(score / 2)
+        profile[0, RINGS + ring] = math.asinh(residual[0] * _LEVERS[ring] * 2 / expected[1])
+        lumpy, uneven = lumpy + residual[-1] ** 2 / (variance[-1] + 1e-9), uneven + score**2
+    for n, wing in enumerate(_wing_means(values, cell_rows, cells, pattern).flat):
+        profile[0, 2 * RINGS + n] = math.asinh(wing * spacing**4 / variance_px / expected[0])
+
+    background, finest = max(values[at.BACKGROUND] + 0.6 * values[at.BACKGROUND + 1], 0.0), math.inf
+    for side in cells[SIDE]:
+        finest = min(finest, side)
     height = expected[1] / (2 * math.pi * variance_px)
     circumstances = (
         math.log(errors[SIZE] / 0.02) / 2,
         math.log(variance_px / 20) / 2,
         math.log(spacing**2 / variance_px / 500) / 2,
-        math.log((background + counts.read_variance) / height + 1e-6) / 3,
+        math.log((background + read_variance) / height + 1e-6) / 3,
         math.asinh(background * spacing**2 / expected[1]),
         2 * pattern.blur_variance / variance_px,
-        2 * cells[SIDE].min() / math.sqrt(variance_px),
+        2 * finest / math.sqrt(variance_px),
         4 * abs(estimates[ELLIPTICITY]),
         math.asinh(5 * values[at.SCALE_VAR] * spacing**2 / variance_px),
         4 * math.hypot(values[at.CENTRE_X], values[at.CENTRE_Y]) / spacing,
         math.asinh(2 * (values[at.DIRECT] / expected[0] - 1)),
-        math.asinh(4 * (values[at.DIRECT + 1 : -1].sum() / expected[1:].sum() - 1)),
-        math.log(scores[-1] @ scores[-1] / RINGS + 0.3),
-        math.log(scores[0] @ scores[0] / RINGS + 0.3) / 2,
+        math.asinh(4 * (found / wanted - 1)),
+        math.log(lumpy / RINGS + 0.3),
+        math.log(uneven / RINGS + 0.3) / 2,
     )
-    wings = _wing_means(values, fit.cell_rows, cells, pattern).ravel()
-    wings *= spacing**4 / variance_px / expected[0]
-    raw = np.concatenate([scores[0] / 2, residual[0] * _LEVERS * (2 / expected[1]), wings])
-    profile = np.concatenate([np.arcsinh(raw), circumstances])
-    return Shape(estimates, errors, profile, harmonics, np.array([variance_px / spacing**2]))
+    for n, each in enumerate(circumstances):
+        profile[0, PROFILE_INPUTS - len(circumstances) + n] = each
+    crowding = np.full((1, 1), variance_px / spacing**2)
+    return estimates.reshape(1, -1), errors.reshape(1, -1), profile, harmonics, crowding
 
 
 @kernel
@@ -146,9 +189,11 @@ def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) 
         row, area = int(cells[NEAREST, n]), cells[AREA, n]
         x0, y0, xx, xy, yy = peaks[row]
         x, y = cells[CELL_X, n] - x0, cells[CELL_Y, n] - y0
+        if x * x + y * y > (0.6 * pattern.spacing) ** 2:
+            continue
         radius = math.sqrt((yy * x * x - 2 * xy * x * y + xx * y * y) / (xx * yy - xy * xy))
         ring = math.log(radius / 2 + math.sqrt(1 + radius * radius / 4)) * _RINGS_PER_ASINH
-        if not ring < RINGS - 1 or x * x + y * y > (0.6 * pattern.spacing) ** 2:
+        if not ring < RINGS - 1:
             continue
         length, ox, oy = (
             math.sqrt(x * x + y * y) + 1e-9,

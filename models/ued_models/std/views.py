@@ -6,6 +6,7 @@ import numpy as np
 
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import inlined, kernel
+from ued_models.dense import Packed, run_packed
 from ued_models.std.counts import Counts, box_mean
 from ued_models.std.pattern import Pattern, Start
 
@@ -96,7 +97,7 @@ def _normalised(views: Array, close: int) -> Array:
 
 
 @kernel
-def recentred(pattern: Pattern, start: Start, rows: Array, answers: Array) -> Start:
+def _recentred(pattern: Pattern, start: Start, rows: Array, answers: Array) -> Start:
     """The pattern that best fits the brightest-peak network's answers for the crops of `rows`."""
     cell, means = crop_cell(pattern), np.zeros(6)
     for k in range(len(rows)):
@@ -114,7 +115,7 @@ def recentred(pattern: Pattern, start: Start, rows: Array, answers: Array) -> St
 
 
 @kernel
-def rescaled(pattern: Pattern, start: Start, rows: Array, answers: Array) -> Start:
+def _rescaled(pattern: Pattern, start: Start, rows: Array, answers: Array) -> Start:
     """`start` with the polar network's answer: a better scale, and the scale's variance."""
     radius = 0.0
     for row in rows:
@@ -122,3 +123,20 @@ def rescaled(pattern: Pattern, start: Start, rows: Array, answers: Array) -> Sta
     cell = polar_cell(start) * len(rows) / radius
     scale, smear = start.scale * (1 + answers[0, 0] * cell), answers[0, 1] * cell
     return Start(start.x, start.y, scale, start.width_x, start.width_y, smear**2)
+
+
+@kernel
+def refined(counts: Counts, pattern: Pattern, start: Start, peak: Packed, polar: Packed) -> Start:
+    """The paper's steps: brightest peaks, recentring, then the polar transform.
+
+    With too few peaks in view, `start` comes back as it was.
+    """
+    rows = brightest_peaks(counts, pattern, start)
+    if len(rows) < 2:
+        return start
+    start = _recentred(
+        pattern, start, rows, run_packed(peak, peak_crops(counts, pattern, start, rows))
+    )
+    return _rescaled(
+        pattern, start, rows, run_packed(polar, polar_view(counts, pattern, start, rows))
+    )
