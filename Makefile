@@ -21,7 +21,7 @@ install: $(READY)
 
 # Rebuilds the shipped weights from seed 0.
 models: $(READY)
-	$(BIN)/ued-autotune dataset gts --rows 40000 --seed 0 -o build/gts
+	$(BIN)/ued-autotune dataset gts --rows 60000 --seed 0 -o build/gts
 	$(BIN)/ued-autotune train gts --data build/gts --seed 0 -o $(WEIGHTS)
 	$(BIN)/ued-autotune train std --seed 0 -o $(WEIGHTS)
 	rm -r build/gts

@@ -5,46 +5,80 @@ import math
 import numpy as np
 from scipy.optimize import minimize
 
+from ued_autotune.core.beamline import STEERING
+
 
 def best_divergence_urad(machine, energy_mev, near):
-    """The least divergence that this machine can give at this energy, with 98% transmission.
+    """The least peak width that this machine can give under the other conditions of *tuned*.
 
     The search runs on the tracker itself, from `near` and from the corner where the valley is
-    deepest. Pointing is left free, which can only make the best better and the test stricter.
+    deepest. Where that needs the 3D solver, the round one leads the way.
     """
-    names = [
-        name for name in machine.site.tuned_knobs if not name.startswith(("laser_x", "laser_y"))
+    corner = near | {
+        name: machine.site.knobs[name].limits[0]
+        for name, control in machine.site.driven.items()
+        if control in ("laser_sigma_um", "gun_phase_deg")
+    }
+    quick = machine.made_round() if machine.is_slow else machine
+    found = [
+        each for start in (near, corner) for each in _searched(quick, energy_mev, start, 60, 0.3)
     ]
-    low, high = np.array([machine.site.knobs[name].limits for name in names]).T
-    found, beams = [], {}
+    if machine.is_slow and found:
+        found = _searched(machine, energy_mev, min(found, key=lambda each: each[0])[1], 16, 0.05)
+        found += _searched(machine, energy_mev, near, 1, 0.05)
+    return min((width for width, _ in found), default=math.nan)
+
+
+def _searched(machine, energy_mev, start, runs, radius):
+    """Each width that was seen at an allowed setting, with that setting."""
+    site, found, beams = machine.site, [], {}
+    names = [name for name in site.tuned_knobs if site.driven[name] not in STEERING]
+    low, high = np.array([site.knobs[name].limits for name in names]).T
 
     def beam(point):
         if tuple(point) not in beams:
-            each = machine.truth(
-                near | dict(zip(names, low + point.clip(0, 20) / 20 * (high - low), strict=True))
+            knobs = start | dict(
+                zip(names, low + point.clip(0, 20) / 20 * (high - low), strict=True)
             )
-            beams[tuple(point)] = each
-            if abs(each.energy_mev / energy_mev - 1) <= 0.002 and each.transmission >= 0.98:
-                found.append(each.peak_width_urad)
+            each = machine.truth(knobs)
+            beams[tuple(point)] = each, _steering_left(machine, knobs)
+            is_allowed = (
+                abs(each.energy_mev / energy_mev - 1) <= 0.002 and each.transmission >= 0.98
+            )
+            if is_allowed and beams[tuple(point)][1] >= 0:
+                found.append((each.peak_width_urad, knobs))
         return beams[tuple(point)]
 
     def slack(point):
-        each = beam(point)
+        each, steering = beam(point)
         off = np.nan_to_num(each.energy_mev / energy_mev - 1) / 0.00195
-        return [1 - off, 1 + off, 50 * (each.transmission - 0.981)]
+        return [1 - off, 1 + off, 50 * (each.transmission - 0.981), 10 * steering]
 
-    start = 20 * (np.array([near[name] for name in names]) - low) / (high - low)
-    corner = np.where([name in ("laser_sigma_um", "gun_phase_deg") for name in names], 0.0, start)
-    for point in (start, corner):
+    first = 20 * (np.array([start[name] for name in names]) - low) / (high - low)
+    beam(first)
+    if runs > 1:
         minimize(
-            lambda point: math.log(np.nan_to_num(beam(point).peak_width_urad, nan=1e4)),
-            point,
+            lambda point: math.log(np.nan_to_num(beam(point)[0].peak_width_urad, nan=1e4)),
+            first,
             method="COBYQA",
             bounds=[(0, 20)] * len(names),
             constraints={"type": "ineq", "fun": slack},
-            options={"maxfev": 60, "initial_tr_radius": 0.3, "final_tr_radius": 0.005},
+            options={"maxfev": runs, "initial_tr_radius": radius, "final_tr_radius": 0.005},
         )
-    return min(found, default=math.nan)
+    return found
+
+
+def _steering_left(machine, knobs):
+    """The share of the laser's travel that is left once it has centred the pointing."""
+    if machine.site.beamline.is_aligned:
+        return 1.0
+    quick, steerers = machine.made_round(), [machine.site.knob_for(control) for control in STEERING]
+    reach = np.array([machine.site.knobs[name].limits[1] for name in steerers])
+    beams = [
+        quick.truth(knobs | dict(zip(steerers, at * reach, strict=True))) for at in np.eye(3)[:, 1:]
+    ]
+    pointings = np.nan_to_num([(beam.pointing_x_urad, beam.pointing_y_urad) for beam in beams])
+    return 1 - np.abs(np.linalg.lstsq((pointings[1:] - pointings[0]).T, -pointings[0])[0]).max()
 
 
 def is_tuned(before, after, best_urad):

@@ -1,7 +1,9 @@
 """An imperfect machine: hidden calibration errors, an operator's last setting, and jitter."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -37,7 +39,9 @@ class Delivery:
 class SimulatedMachine:
     """Each seed is another machine. `error_scale` multiplies its hidden errors: 0 is ideal."""
 
-    def __init__(self, site: Site, seed: int = 0, error_scale: float = 1.0) -> None:
+    def __init__(
+        self, site: Site, seed: int = 0, error_scale: float = 1.0, particles: int = 4000
+    ) -> None:
         self.site = site
         errors, self._starts, self._shots, drifts = np.random.default_rng(seed).spawn(4)
         self.age_h = 0.0  # how long it has drifted
@@ -51,10 +55,20 @@ class SimulatedMachine:
         )
         self._error_sigmas = dict(zip(site.knobs, (error_scale * sigmas).tolist(), strict=True))
         # Other particles than the models were trained on.
-        self._tracker = Tracker(site.beamline, Resolution(particles=4000, seed=seed + 1))
+        self._tracker = Tracker(site.beamline, Resolution(particles=particles, seed=seed + 1))
         self._renderer = Renderer(site.sample, site.camera, seed)
         self._kept: tuple[Delivery, float, Array] | None = None
         self._left = 0
+
+    @property
+    def is_slow(self) -> bool:
+        return self._tracker.solver == "3d"
+
+    def made_round(self) -> Self:
+        """The same errors on the nearest beamline that tracks quickly."""
+        twin = copy.copy(self)
+        twin._tracker = Tracker(self.site.beamline.made_round(), Resolution("rz"))
+        return twin
 
     def actual(self, knobs: Knobs) -> dict[str, float]:
         """What the knobs really do."""
@@ -101,6 +115,13 @@ class SimulatedMachine:
             "gun_phase_deg": _PHASE_JITTER_DEG,
             CHARGE: _CHARGE_JITTER_REL * controls[CHARGE],
         }
+        if (
+            self.is_slow
+        ):  # tracking each jitter would take seconds: only energy and charge get theirs
+            rays = Rays.of(bunch := self._tracker.track(controls))
+            shares = np.zeros((2, 6, 1))
+            shares[0, 2], shares[1, 5] = _AMPLITUDE_JITTER_REL, _CHARGE_JITTER_REL
+            return Delivery(self._beam(bunch), rays, shares * rays.rows)
         changes = [{name: controls[name] + rms} for name, rms in jitters.items() if with_jitter]
         bunches = [self._tracker.track(controls | change) for change in ({}, *changes)]
         rays = np.array([Rays.of(bunch).rows for bunch in _in_common(bunches)])

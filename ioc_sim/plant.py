@@ -81,6 +81,8 @@ class Plant:
             dict(self.fields),
             self.readbacks == self.setpoints or self.faults.stuck_knob,
         )
+        if self.machine.is_slow and self._delivered and not is_settled:
+            return self._delivered[1]
         key = knobs, self.machine.age_h, bool(is_settled)
         if self._delivered is None or self._delivered[0] != key:
             before = self._delivered[1] if self._delivered else None
