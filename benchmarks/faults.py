@@ -170,7 +170,7 @@ def process_fault(seed, kind):
             if kind == "ioc_frozen":
                 simulator.process.send_signal(signal.SIGCONT)
                 time.sleep(1)
-        # A dead IOC has no setting to compare: what we report must then be the last that it had, or was sent.
+        # A dead IOC has no setting to compare: we must report the last that it had, or was sent.
         sent = (
             read_journal(folder / "run" / "journal.jsonl")[-1].get("unconfirmed", {})
             if kind != "ioc_frozen"

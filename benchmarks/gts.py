@@ -79,7 +79,7 @@ def speed():
 
 
 def recovery():
-    """The true knobs at the first setting, from the first five of a tuning run; and each decision's time."""
+    """The true knobs at the first setting, from a run's first five; and each decision's time."""
     model, misses, steps_s, decide = MachineModel(GtsModel(SITE)), [], [], Tuner.decide
 
     def timed_decide(*arguments):

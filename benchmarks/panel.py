@@ -1,4 +1,4 @@
-"""The panel beside its daemon and simulator. Run it under a display, such as `xvfb-run -s '-screen 0 1366x768x24'`.
+"""The panel beside its daemon and simulator. It needs a display, such as `xvfb-run` gives.
 
 python benchmarks/panel.py speed          # redraws and stalls at 256² and 2048², and the first window
 python benchmarks/panel.py pictures DIR   # a screenshot of every state
@@ -66,7 +66,11 @@ def measure(window, duration_s):
 
 
 def first_window_s():
-    code = "from ued_panel import window as w; w.Window.showEvent = lambda *_: print(flush=True); from ued_autotune.cli import main; main()"
+    code = (
+        "from ued_panel import window as w;"
+        " w.Window.showEvent = lambda *_: print(flush=True);"
+        " from ued_autotune.cli import main; main()"
+    )
     began_s = time.monotonic()
     with subprocess.Popen([sys.executable, "-c", code, "panel"], stdout=subprocess.PIPE) as process:
         process.stdout.readline()

@@ -118,10 +118,10 @@ class SimulatedMachine:
         if (
             self.is_slow
         ):  # tracking each jitter would take seconds: only energy and charge get theirs
-            rays = Rays.of(bunch := self._tracker.track(controls))
+            each = Rays.of(bunch := self._tracker.track(controls))
             shares = np.zeros((2, 6, 1))
             shares[0, 2], shares[1, 5] = _AMPLITUDE_JITTER_REL, _CHARGE_JITTER_REL
-            return Delivery(self._beam(bunch), rays, shares * rays.rows)
+            return Delivery(self._beam(bunch), each, shares * each.rows)
         changes = [{name: controls[name] + rms} for name, rms in jitters.items() if with_jitter]
         bunches = [self._tracker.track(controls | change) for change in ({}, *changes)]
         rays = np.array([Rays.of(bunch).rows for bunch in _in_common(bunches)])

@@ -29,7 +29,9 @@ class FrameView(QtWidgets.QGroupBox):
         self._plot.setAspectLocked()
         for side in ("bottom", "left"):
             self._plot.getAxis(side).enableAutoSIPrefix(False)
-            self._plot.getAxis(side).setCacheMode(QtWidgets.QGraphicsItem.DeviceCoordinateCache)
+            self._plot.getAxis(side).setCacheMode(
+                QtWidgets.QGraphicsItem.CacheMode.DeviceCoordinateCache
+            )
         self.image = pyqtgraph.ImageItem(
             lut=np.vstack([_MASK_COLOUR, _COLOURS.getLookupTable(nPts=255)]).astype(np.uint8)
         )

@@ -43,7 +43,9 @@ class GoalView(QtWidgets.QGroupBox):
         self.wishes.setPlaceholderText("such as energy_mev=3.05")
         self.wishes.setToolTip("NAME=VALUE, min, max or LOW..HIGH, for any property or knob")
         self.preset.activated.connect(lambda _: self._send())
-        self.wishes.editingFinished.connect(lambda: self.wishes.isModified() and self._send())
+        self.wishes.editingFinished.connect(
+            lambda: self._send() if self.wishes.isModified() else None
+        )
         self.outlook = Label(role="predicted", wraps=True)
         self.outlook.setSizePolicy(QtWidgets.QSizePolicy.Ignored, QtWidgets.QSizePolicy.Ignored)
         self.buttons = {name: self._command(name) for name in ("tune", "hold", "revert", *_EVENTS)}

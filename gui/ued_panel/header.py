@@ -91,7 +91,9 @@ class Header(QtWidgets.QWidget):
             )
             reason = view.job["reason"]
             if view.state is State.PROPOSING:
-                reason = "A move is proposed: see the knobs and the predicted beam, then accept or reject it."
+                reason = (
+                    "A move is proposed: see the knobs and predictions, then accept or reject it."
+                )
             if view.state is State.DISARMED and not view.is_watching_only:
                 reason = reason.replace(
                     "on the panel, or with `ued-autotune ctl mode control`",

@@ -92,6 +92,8 @@ def launch(
                 QTimer.singleShot(200, arm_when_ready)
 
         if demo:
-            link.absence = "Starting the simulator and the daemon. The first start after installing takes a minute."
+            link.absence = (
+                "Starting the simulator and the daemon. The very first time takes a minute."
+            )
             arm_when_ready()
         return app.exec_()

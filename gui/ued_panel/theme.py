@@ -21,7 +21,8 @@ _LOOKS = {
 MEASURED_COLOUR, PREDICTED_COLOUR, FAINT_COLOUR = "#0b62c4", "#9a5b00", "#59636e"
 _STYLE = f"""
 QWidget {{ font-size: 9pt; }}
-QGroupBox {{ font-weight: bold; background: white; border: 1px solid #cfd4da; border-radius: 4px; padding-top: 16px; }}
+QGroupBox {{ font-weight: bold; background: white; padding-top: 16px; }}
+QGroupBox {{ border: 1px solid #cfd4da; border-radius: 4px; }}
 QGroupBox::title {{ subcontrol-origin: padding; left: 8px; top: 4px; }}
 QLabel[role="faint"] {{ color: {FAINT_COLOUR}; }}
 QLabel[role="predicted"] {{ color: {PREDICTED_COLOUR}; font-style: italic; }}
@@ -69,7 +70,7 @@ class Label(QtWidgets.QLabel):
 
 
 def button(
-    text: str, action: Callable[[], object], role: str = "", tip: str = ""
+    text: str, action: Callable[[], None], role: str = "", tip: str = ""
 ) -> QtWidgets.QPushButton:
     made = QtWidgets.QPushButton(text)
     made.setProperty("role", role)

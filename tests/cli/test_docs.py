@@ -1,22 +1,56 @@
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import facility
+import pytest
+from live import served
+
 import ued_autotune as ued
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def test_the_python_example_runs(tmp_path):
-    line = [sys.executable, "-c", example("commands.md", "python")]
-    assert "reached" in subprocess.check_output(line, cwd=tmp_path, text=True)
+def run(code, folder):
+    line, home = [sys.executable, "-c", code], {"HOME": str(folder)}
+    return subprocess.check_output(line, cwd=folder, env=os.environ | home, text=True)
+
+
+def test_the_scripts_run(tmp_path):
+    with_machine, without, *_ = examples("scripting.md", "python")
+    assert "reached" in run(with_machine, tmp_path) and (tmp_path / "scan.csv").exists()
+    assert float(run(without, tmp_path).split()[-1]) == pytest.approx(12.5, rel=1e-3)
+
+
+def test_the_adapters_examples_run(tmp_path):
+    *_, plan, optimisation = examples("scripting.md", "python")
+    with served(seed=791):
+        assert run(optimisation, tmp_path).startswith("reached")
+        assert run(plan, tmp_path).count("'beam_status': 'ok'") == 5
 
 
 def test_the_site_example_loads(tmp_path):
-    (tmp_path / "site.toml").write_text(example("site-file.md", "toml"))
+    (tmp_path / "site.toml").write_text(examples("site-file.md", "toml")[0])
     assert ued.load_site(tmp_path / "site.toml").sample.thickness_nm == 20
+
+
+@pytest.mark.timeout(420)
+def test_the_guide_to_your_own_machine_ends_tuned(tmp_path):
+    assert facility.first_half_hour(tmp_path, short=True, seed=5)[0]["tuned"]
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            assert anchor in [each.lower().replace(" ", "-") for each in headings], (
+                f"{page.name}: {anchor}"
+            )

@@ -15,12 +15,23 @@ from ued_autotune.core.site import revised
 from ued_autotune.physics.diffraction.renderer import Renderer
 
 CAMERAS = {
-    "hole": {"centre_px": (120.0, 133.0), "rotation_deg": 12.0, "gain_counts": 2.5, "offset_counts": 400, "hot_pixel_fraction": 1e-3},
-    "block": {
-        "width_px": 400, "height_px": 320, "pixel_urad": 14.0, "hole_radius_urad": 0, "rotation_deg": -31.0,
-        "block": BeamBlock(tip_px=(200, 150), width_px=50, angle_deg=80), "read_noise_counts": 2.0,
+    "hole": {
+        "centre_px": (120.0, 133.0),
+        "rotation_deg": 12.0,
+        "gain_counts": 2.5,
+        "offset_counts": 400,
+        "hot_pixel_fraction": 1e-3,
     },
-}  # fmt: skip
+    "block": {
+        "width_px": 400,
+        "height_px": 320,
+        "pixel_urad": 14.0,
+        "hole_radius_urad": 0,
+        "rotation_deg": -31.0,
+        "block": BeamBlock(tip_px=(200, 150), width_px=50, angle_deg=80),
+        "read_noise_counts": 2.0,
+    },
+}
 
 
 def frames_of(site, count, beam, seed=0):

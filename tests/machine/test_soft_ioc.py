@@ -52,7 +52,7 @@ drives = "gun_phase_deg"
 [beamline]
 sample_z_m = 1.2
 fixed = { laser_sigma_um = 50 }
-gun = { frequency_mhz = 2856, peak_field_mv_per_m = 70, plateaus = [{ half_length_m = 0.05, edge_m = 0.01 }] }
+gun = { frequency_mhz = 2856, peak_field_mv_per_m = 7, plateaus = [{half_length_m = 0.1, edge_m = 0.1}] }
 solenoids = [{ z_m = 0.2, peak_field_t = 0.8, plateaus = [{ half_length_m = 0.08, edge_m = 0.02 }] }]
 """
 IOC = """
@@ -125,7 +125,7 @@ def test_a_write_that_the_record_clamps_fails_takes_no_data_and_is_undone(sessio
 
 
 def test_a_disabled_record_and_a_readback_in_alarm_fail_the_move(session):
-    with pytest.raises(ued.MachineError, match="in alarm.*starting setting is back"):
+    with pytest.raises(ued.MachineError, match=r"in alarm.*starting setting is back"):
         session.move(phase=55)
     put("LAB:RF:PHI.DISP", 1)
     with pytest.raises(ued.MachineError, match="phase reads 30, not 40"):

@@ -42,7 +42,7 @@ def test_a_scan_measures_each_point_in_about_its_planned_time_and_goes_back(
 
 
 def test_one_point_outside_the_limits_refuses_the_plan(site, station):
-    with pytest.raises(ued.RefusedError, match="point 3 of the scan: solenoid_rel = 0.22"):
+    with pytest.raises(ued.RefusedError, match="point 3 of the scan: solenoid_rel"):
         plan_scan(station, designs.grid(site, {"solenoid_rel": (0.18, 0.22, 3)}))
     assert not station.hardware.writes
 

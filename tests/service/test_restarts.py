@@ -50,6 +50,9 @@ def test_hosts_that_are_not_listed_may_only_read_and_the_sites_mode_is_a_ceiling
         with pytest.raises(ued.RefusedError, match="command_hosts"):
             link.ask("abort")
     path.write_text(head)
-    with Daemon(path), closing(DaemonLink(ued.load_site(path))) as link:
-        with pytest.raises(ued.RefusedError, match="no more than observe"):
-            link.ask("mode", mode="control")
+    with (
+        Daemon(path),
+        closing(DaemonLink(ued.load_site(path))) as link,
+        pytest.raises(ued.RefusedError, match="no more than observe"),
+    ):
+        link.ask("mode", mode="control")

@@ -84,7 +84,7 @@ class Calibration:
         scale = LogNorm(
             min(max(float(np.quantile(seen, 0.3)), top / 3000), top / 2), top, clip=True
         )
-        image = axes.imshow(self.shown.clip(scale.vmin), "magma", scale, origin="lower")
+        image = axes.imshow(self.shown.clip(top / 3000), "magma", scale, origin="lower")
         axes.imshow(
             np.ma.masked_array(self.shown, self.maps.is_usable),
             ListedColormap("#466e8c"),

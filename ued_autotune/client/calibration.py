@@ -22,6 +22,7 @@ from ued_autotune.core.units import Array, energy_mev_of, wavelength_angstrom
 from ued_autotune.diagnostics.calibration import response
 from ued_autotune.diagnostics.calibration.geometry import Geometry, geometries
 from ued_autotune.diagnostics.choice import diagnoser_for
+from ued_autotune.diagnostics.images import binned
 
 if TYPE_CHECKING:
     from ued_autotune.client.session import Session
@@ -45,10 +46,13 @@ def live_darks(session: "Session", patterns: Sequence[Array]) -> list[Array]:
     """Waits until the frames have lost their pattern."""
     deadline = time.monotonic() + _WAIT_FOR_DARKS_S
 
-    def is_dark(frame: Array) -> bool:
-        return bool(np.std(ndimage.median_filter(frame[::2, ::2], 3)) < 0.2 * contrast)
+    def contrast(frame: Array) -> float:
+        """Over cells so large that noise and hot pixels count for nothing."""
+        return float(binned(frame, np.ones(frame.shape, bool), min(frame.shape) // 16).std())
 
-    contrast = np.std(ndimage.median_filter(patterns[0][::2, ::2], 3))
+    def is_dark(frame: Array) -> bool:
+        return contrast(frame) < 0.4 * contrast(patterns[0])
+
     while time.monotonic() < deadline:
         if is_dark(session.frames(1)[0]) and all(
             map(is_dark, darks := session.frames(LIVE_FRAMES))
@@ -90,7 +94,8 @@ def calibrate(
     px_per_g = _place(found, seen, seen[best], site, is_shadow)
     if not (energy_mev or pixel_urad):
         found.missing.append(
-            "the beam's energy or the angular scale (--energy-mev or --pixel-urad): one pattern cannot give both"
+            "the beam's energy or the angular scale (--energy-mev or --pixel-urad):"
+            " one pattern cannot give both"
         )
     if found.missing:
         return found
@@ -178,7 +183,8 @@ def _pixels(
         else 2**32,
     }
     notes.append(
-        f"dark level {dark.offset_counts:.4g} ± {camera['read_noise_counts']:.2g} counts, gain {camera['gain_counts']:.3g},"
+        f"dark level {dark.offset_counts:.4g} ± {camera['read_noise_counts']:.2g} counts,"
+        f" gain {camera['gain_counts']:.3g},"
         f" {is_bad.sum()} bad pixels, {is_shadow.mean():.1%} in shadow"
     )
     maps = PixelMaps(is_usable, dark.excess.astype(np.float32))
@@ -212,16 +218,13 @@ def _place(
         [each for each in seen if abs(each.px_per_g / best.px_per_g - 1) < 0.02],
     )
     centre = np.mean([each.centre for each in good])
-    axis, source = (
-        (centre.real, centre.imag),
-        "the patterns' own centre, so their pointing counts as 0",
-    )
-    if site.camera.centre_px or hole:
-        axis, source = (
-            (site.camera.centre_px, "as the site states")
-            if site.camera.centre_px
-            else (hole[:2], "the hole's centre")
-        )  # type: ignore[index]
+    if site.camera.centre_px:
+        axis, source = site.camera.centre_px, "as the site states"
+    elif hole:
+        axis, source = hole[:2], "the hole's centre"
+    else:
+        axis = float(centre.real), float(centre.imag)
+        source = "the patterns' own centre, so their pointing counts as 0"
     is_about_axis = hole and math.dist(hole[:2], axis) < 2
     found.camera |= {
         "centre_px": [round(float(each), 2) for each in axis],
@@ -231,7 +234,8 @@ def _place(
     if not best.has_rings:
         found.camera["rotation_deg"] = float(np.median([each.rotation_deg for each in good]))
         found.notes.append(
-            f"the camera is turned by {found.camera['rotation_deg']:.2f}°, if the crystal is as [sample] says"
+            f"the camera is turned by {found.camera['rotation_deg']:.2f}°,"
+            " if the crystal is as [sample] says"
         )
     return float(np.mean([each.px_per_g for each in good]))
 

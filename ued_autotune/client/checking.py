@@ -144,7 +144,7 @@ def _camera(site: Site, machine: EpicsMachine) -> Iterator[tuple[str, str]]:
             f"peak width {beam.text('peak_width_urad')} µrad, at {beam.text('energy_mev')} MeV",
         )
     elif beam.status in (NO_BEAM, TOO_FAINT):
-        yield FIX, f"the frame reads: {beam.status}; is the beam on, and the sample in?"
+        yield FIX, f"the frame reads: {beam.status}; is the beam on, and the camera calibrated?"
     else:
         yield (
             NOTE if beam.status == "merged peaks" else FIX,

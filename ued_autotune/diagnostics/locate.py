@@ -86,6 +86,8 @@ def locate(counts: Counts, pattern: Pattern, search: Search) -> Start:
 @kernel
 def _median_and_highest(means: Array) -> tuple[float, float]:
     """The median is that of every sixteenth cell, found by halving an interval."""
+    low: Any
+    high: Any
     low, highest, sample = math.inf, -math.inf, means[::4, ::4].copy().reshape(-1)
     for value in means.reshape(-1):
         low, highest = value if value < low else low, value if value > highest else highest

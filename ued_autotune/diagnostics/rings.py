@@ -65,10 +65,10 @@ class RingImage:
         radii, bins = self._bins()
         cells = np.bincount(bins)
         kept = cells > 8
-        return Profile(
-            *(np.bincount(bins, each)[kept] / cells[kept] for each in (radii, self._values)),
-            cells[kept],
+        middles, means = (
+            np.bincount(bins, each)[kept] / cells[kept] for each in (radii, self._values)
         )
+        return Profile(middles, means, cells[kept])
 
     def recentre(self) -> float:
         """Move the centre to where the profile's slopes say that it is. Returns its error."""

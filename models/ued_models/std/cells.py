@@ -31,7 +31,7 @@ def make_cells(counts: Counts, pattern: Pattern, start: Start) -> Array:
     waiting = [
         (top, left, root) for top in range(0, height, root) for left in range(0, width, root)
     ]
-    cells = []
+    cells: list[tuple[float, ...]] = []
     while waiting:
         top, left, side = waiting.pop()
         bottom, right = min(top + side, height), min(left + side, width)

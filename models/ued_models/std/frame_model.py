@@ -126,7 +126,7 @@ def fill_peaks(
 
 
 @kernel
-def _lit_cells(cells: Array, x0: Any, y0: Any, reach_squared: Any) -> tuple[int, int]:
+def _lit_cells(cells: Array, x0: Any, y0: Any, reach_squared: Any) -> tuple[Any, Any]:
     """A span of whole vectors that holds every cell which a peak lights. Cells come band by band."""
     xs, ys, sides, count = cells[CELL_X], cells[CELL_Y], cells[SIDE], np.int32(cells.shape[1])
     first, last = count, np.int32(0)

@@ -27,10 +27,7 @@ def from_darks(darks: Sequence[Array]) -> Dark:
     assert isinstance(mean, np.ndarray)
     middle, fixed_rms = float(np.median(mean)), _clipped_rms(mean - np.median(mean))
     is_bad = np.abs(mean - middle) > 7 * fixed_rms + 0.5
-    if len(darks) > 1:
-        noise = _clipped_rms(darks[0].astype(float) - darks[1]) / math.sqrt(2)
-    else:
-        noise = fixed_rms
+    noise = _clipped_rms(darks[0].astype(float) - darks[-1]) / math.sqrt(2) or fixed_rms
     offset = float(mean[~is_bad].mean())
     has_pattern = len(darks) >= _DARKS_FOR_A_MAP and fixed_rms**2 > 2 * noise**2 / len(darks)
     return Dark(offset, noise, (mean - offset) * has_pattern * ~is_bad, is_bad)
@@ -119,7 +116,7 @@ def gain_counts(lights: Sequence[Array], is_usable: Array, read_noise: float | N
     ):
         return math.nan
     if read_noise is None:
-        return float(np.polyfit(*points.T, 1, w=1 / points[:, 1])[0])
+        return float(np.polyfit(points[:, 0], points[:, 1], 1, w=1 / points[:, 1])[0])
     weights = points[:, 0] / points[:, 1] ** 2
     return float(weights @ (points[:, 1] - read_noise**2) / (weights @ points[:, 0]))
 
