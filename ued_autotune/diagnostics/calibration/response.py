@@ -65,11 +65,11 @@ def shadow(light: Array, is_bad: Array) -> Array:
     cells = binned(light, ~is_bad, side)
     is_seen, cells = ~np.isnan(cells), np.nan_to_num(cells)
     typical, noise = max(float(np.median(cells)), 1e-9), robust_rms(np.diff(cells)) / math.sqrt(2)
-    rms_px = float(np.clip(2.5 * noise / typical, 0.7, 4))
+    rms_px = float(np.clip(7 * noise / typical, 0.7, 4))
     # Bright peaks are cut down, or their wings would fill the shadow beside them.
     smooth = smoothed(np.minimum(cells, np.quantile(cells, 0.9) + 3 * noise), is_seen, rms_px)
     reach = min(cells.shape) // 2
-    padded = np.pad(ndimage.grey_opening(smooth, reach // 6), reach, "edge")
+    padded = np.pad(ndimage.grey_opening(smooth, 2 * reach // 5), reach, "edge")
     level = ndimage.grey_closing(padded, reach)[reach:-reach, reach:-reach]
     is_clear = level > 7 * noise / (3.5 * rms_px)
     cores = ndimage.binary_opening(is_clear & (smooth < 0.25 * level), iterations=2)
@@ -79,7 +79,7 @@ def shadow(light: Array, is_bad: Array) -> Array:
     is_dark = ndimage.binary_fill_holes(
         ndimage.binary_closing(np.pad(is_dark, 3, "edge"), iterations=2)
     )[3:-3, 3:-3]
-    whole = is_dark.repeat(side, 0).repeat(side, 1)
+    whole = ndimage.binary_dilation(is_dark).repeat(side, 0).repeat(side, 1)
     return np.pad(
         whole,
         [(0, full - part) for full, part in zip(light.shape, whole.shape, strict=True)],
