@@ -54,10 +54,7 @@ class Header(QtWidgets.QWidget):
         self.modes = {
             mode: self._mode_button(mode, tip) for mode, tip in zip(MODES, _MODE_TIPS, strict=True)
         }
-        self.abort = button(
-            "ABORT", lambda: link.ask("abort"), "abort", "Stop writing, and stay (Esc)"
-        )
-        self.abort.setShortcut("Esc")
+        self.abort = button("ABORT", lambda: link.ask("abort"), "abort", "Stop writing, and stay")
         top = row(
             self.name,
             self.simulation,

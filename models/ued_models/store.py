@@ -21,6 +21,7 @@ from ued_autotune.core.units import Array
 
 MODEL_FORMAT = 2
 SHIPPED = Path(__file__).with_name("weights")
+_AS_SHIPPED = "shipped"  # in the place of its id, which another release changes
 STAGES = ("gts", "std")
 
 
@@ -63,6 +64,8 @@ def current_folder(site: Site, stage: str) -> Path:
 
 
 def folder_of(site: Site, stage: str, identity: str) -> Path:
+    if identity == _AS_SHIPPED:
+        return SHIPPED
     kept = kept_models(site, stage)
     if identity not in kept:
         raise InputError(unknown_name(f"{stage} model", identity, kept))
@@ -91,10 +94,12 @@ def keep_model(site: Site, stage: str, folder: Path) -> Path:
 
 
 def use_model(site: Site, stage: str, identity: str) -> None:
-    folder_of(site, stage, identity)
-    own = models_folder(site)
-    used = _used(own, stage) or [read_card(current_folder(site, stage), stage)["id"]]
-    _write_used(own, stage, used + [identity] * (used[-1] != identity))
+    def name(folder: Path) -> str:
+        return _AS_SHIPPED if folder == SHIPPED else str(read_card(folder, stage)["id"])
+
+    own, chosen = models_folder(site), name(folder_of(site, stage, identity))
+    used = _used(own, stage) or [name(current_folder(site, stage))]
+    _write_used(own, stage, used + [chosen] * (used[-1] != chosen))
 
 
 def previous_model(site: Site, stage: str) -> str:

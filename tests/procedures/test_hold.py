@@ -4,6 +4,7 @@ from tuning import tuned
 
 from ioc_sim.in_process import InProcessHardware
 from ioc_sim.machine import SimulatedMachine
+from ued_autotune.core.errors import MachineError
 from ued_autotune.core.operation import Hold
 from ued_autotune.core.site import revised
 from ued_autotune.machine.supervisor import Supervisor
@@ -70,3 +71,10 @@ def test_locks_and_budgets_hold(hold):
     assert "3 moves an hour" in said and "solenoid_rel" not in dict(hardware.writes)
     hardware, _, _, said = hold({"laser_x_um": 2}, 3, largest_travel_rel=0.01)
     assert "used up its travel" in said and not hardware.writes
+
+
+def test_it_uses_no_pumped_frame(site, best):
+    hardware = InProcessHardware(SimulatedMachine(site, 710), best, rate_hz=2)
+    hardware.pumps_every = 1
+    with pytest.raises(MachineError, match="without the pump"):
+        Holding(Station(site, hardware)).execute(10)

@@ -65,3 +65,11 @@ def test_a_disk_that_cannot_be_written_stops_only_the_recording(tmp_path):
     recorder = Recorder(tmp_path / "file", 1)
     recorder.add(shot(1))
     assert "not being recorded" in recorder.trouble
+
+
+def test_a_revert_that_comes_as_the_job_ends_is_not_lost():
+    operators = Operators(print)
+    operators.set_mode("control")
+    operators.start("tune")
+    operators.fire(Event.REVERT)
+    assert [operators.finish("done"), operators.finish("back")] == [False, True]

@@ -11,6 +11,11 @@ import pytest
 import ued_autotune as ued
 from ued_autotune.archive.journal import read_journal
 from ued_autotune.archive.report import write_report
+from ued_autotune.archive.shot_records import read_records
+from ued_autotune.archive.site_data import setup_knobs
+from ued_autotune.physics.diffraction.detector import open_pixels
+from ued_autotune.tuning.machine_model import MachineModel
+from ued_autotune.tuning.memory import recalled_belief
 from ued_models.dataset import joined, read_parts
 from ued_models.gts.model import GtsModel
 
@@ -53,3 +58,29 @@ def test_names_stay_text_in_the_report(tmp_path):
     write_report(run, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page
+
+
+def test_what_a_site_kept_with_release_0_2():
+    folder = STORED.with_name("release_0_2")
+    site = ued.load_site(folder / "site.toml")
+    assert (
+        site.camera.pixel_urad == pytest.approx(50, rel=0.01)
+        and not open_pixels(site.camera)[32, 32]
+    )
+    assert setup_knobs(site, "night")["solenoid_rel"] == 0.182
+    assert ued.load_scan(folder / "scan").table().column("laser_x_um").tolist() == [-10, 10]
+    assert read_records(folder / "data" / "shots", {7})[7][0].energy_mev == pytest.approx(
+        3, abs=0.1
+    )
+    gts = GtsModel(site)
+    assert (gts.card["version"], gts.card["method"]) == (2, "adapted")
+    assert gts.beam_at(setup_knobs(site, "night"))["energy_mev"] == pytest.approx(
+        3.0541304, rel=1e-6
+    )
+    assert (
+        len(
+            recalled_belief(folder / "data" / "learned.json", gts, MachineModel(gts).size, 0.0).mean
+        )
+        > 7
+    )
+    assert read_journal(folder / "data" / "misfits.jsonl")[0]["misfit"] > 0

@@ -63,14 +63,18 @@ def history(site: Site) -> Iterator[tuple[str, float, Path]]:
 
 def unfinished(site: Site) -> str:
     """Words on the latest writer, if it never ended: it is still at work, or was cut off."""
-    for kind, time_s, journal in history(site):
-        events = read_journal(journal)
-        if not events or events[-1]["event"] in _ENDINGS:
-            break
-        when, folder = f"{datetime.fromtimestamp(time_s):%Y-%m-%d %H:%M:%S}", journal.parent
-        resume = f"; to go on: ued-autotune scan --resume {folder}" * (kind == "scan")
-        return f"the {kind} of {when} was interrupted. To go back: ued-autotune restore {folder}{resume}"
-    return ""
+    try:
+        kind, time_s, journal = next(history(site), ("", 0.0, Path()))
+        events = read_journal(journal) if kind else []
+    except (InputError, OSError) as error:  # this must not stand in the way of a restore
+        return f"the site's history cannot be read: {error}"
+    if not events or events[-1]["event"] in _ENDINGS:
+        return ""
+    when, folder = f"{datetime.fromtimestamp(time_s):%Y-%m-%d %H:%M:%S}", journal.parent
+    resume = f"; to go on: ued-autotune scan --resume {folder}" * (kind == "scan")
+    return (
+        f"the {kind} of {when} was interrupted. To go back: ued-autotune restore {folder}{resume}"
+    )
 
 
 def setups(site: Site) -> dict[str, dict[str, Any]]:

@@ -157,9 +157,7 @@ def _pixels(
         np.where(response.spikes(each), ndimage.median_filter(each, 3), each) for each in lights
     ]
     read_noise = dark.read_noise_counts * (1 if len(darks) else math.sqrt(len(patterns)))
-    gain = response.gain_counts(
-        [each - level for each in patterns[:8]], is_usable, read_noise if len(darks) else None
-    )
+    gain = response.gain_counts([each - level for each in patterns[:8]], is_usable, read_noise)
     if not len(darks):
         notes.append(
             "without darks, the dark level and read noise are those of the frames' darkest part"

@@ -130,7 +130,7 @@ class Session:
 
     def move(self, knobs: Knobs | None = None, /, **more: float) -> dict[str, float]:
         """Set these knobs, by allowed steps. Returns the whole setting, once it has settled."""
-        wanted = {**(knobs or {}), **more}
+        wanted = {name: float(value) for name, value in {**(knobs or {}), **more}.items()}
         if self._controlling:
             self._controlling[1].move(wanted)
             return dict(self._controlling[1].setting)

@@ -35,6 +35,8 @@ def holder(site: Site) -> str:
     except Timeout:
         with suppress(OSError):
             return note.read_text()
+    except OSError:  # taking the lock will say why; reading needs none
+        return ""
     return "another process"
 
 

@@ -77,8 +77,8 @@ class Holding:
                 if beam.ok:
                     return beam
                 self._report(f"hold waits, since the frames read: {beam.status}")
-            except NoFrameError:
-                self._report("hold waits for the camera")
+            except NoFrameError as error:
+                self._report(f"hold waits: {error}")
             self._rest(guard)
 
     def _may_move(self, holder: Holder) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import closing
 
 from ued_autotune.core.beam import NO_BEAM, Beam
-from ued_autotune.core.errors import InputError, MachineError
+from ued_autotune.core.errors import InputError, MachineError, NoFrameError
 from ued_autotune.core.units import Array
 from ued_autotune.procedures.station import Station
 
 MOST_FRAMES = 100_000
-_CHECK_EVERY_S, _PAUSE_AFTER_S = 0.25, 1.0
+_CHECK_EVERY_S, _PAUSE_AFTER_S, _ALWAYS_PUMPED_S = 0.25, 1.0, 20.0
 
 
 class NoBeamError(MachineError):
@@ -32,11 +32,16 @@ def take_shots(
     clock, supervisor, is_away, waited_s = station.hardware.clock, station.supervisor, False, 0.0
     while True:
         beams: list[Beam] = []
-        checked_s = seen_s = last_s = clock.now_s()
+        checked_s = seen_s = used_s = last_s = clock.now_s()
         pauses = supervisor.pauses
         with closing(station.shots()) as shots:
             for frame, beam in shots:
-                now_s = clock.now_s()
+                if pauses != supervisor.pauses:
+                    break
+                now_s, is_left_out = clock.now_s(), pump_off_only and frame.pump_on
+                used_s = used_s if is_left_out else now_s
+                if now_s - used_s > _ALWAYS_PUMPED_S:
+                    raise NoFrameError(f"no frame without the pump for {_ALWAYS_PUMPED_S:g} s")
                 if beam.status == NO_BEAM:
                     waited_s += now_s - last_s
                     if not is_away and now_s - seen_s > _PAUSE_AFTER_S:
@@ -45,7 +50,7 @@ def take_shots(
                 else:
                     if is_away:
                         supervisor.beam_is_away(False)
-                    beams += [] if pump_off_only and frame.pump_on else [beam]
+                    beams += [] if is_left_out else [beam]
                     seen_s, is_away = now_s, False
                 last_s = now_s
                 supervisor.checkpoint()

@@ -5,8 +5,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import ValidationError, validate_call
 
@@ -35,6 +36,7 @@ from ued_autotune.service.retraining import Retraining
 from ued_autotune.service.states import AT_REST, Event
 from ued_autotune.tuning.designs import grid
 
+Work: TypeAlias = Callable[[], tuple[str, str]]  # gives an outcome and its reason
 _PREVIEW_SHOTS = 60
 _PLAIN_EVENTS = {
     "pause": (Event.PAUSE, "paused"),
@@ -43,6 +45,16 @@ _PLAIN_EVENTS = {
     "reject": (Event.REJECT, "the proposed move was rejected"),
     "abort": (Event.ABORT, "aborted"),
 }
+
+
+def _ending_of(work: Work) -> tuple[str, str]:
+    try:
+        return work()
+    except (UedError, OSError) as error:
+        return "refused" if isinstance(error, RefusedError | InputError) else "stopped", str(error)
+    except Exception as error:
+        traceback.print_exc()  # the job has put the machine back, and the daemon must go on
+        return "stopped", f"a fault of ours: {error!r}"
 
 
 class _LiveStation(Station):
@@ -92,24 +104,33 @@ class Controller:
                 f"{name}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
             ) from None
 
-    def _start(self, job: str, work: Callable[[], tuple[str, str]], may_wait: bool = True) -> None:
+    def _start(self, job: str, work: Work, may_wait: bool = True) -> None:
         def run() -> None:
-            try:
-                self.outcome, reason = work()
-            except (UedError, OSError) as error:
-                is_refusal = isinstance(error, RefusedError | InputError)
-                self.outcome, reason = "refused" if is_refusal else "stopped", str(error)
-            except (
-                Exception
-            ) as error:  # the job has put the machine back, and the daemon must go on
-                traceback.print_exc()
-                self.outcome, reason = "stopped", f"a fault of ours: {error!r}"
+            before = self._last_run()
+            self.outcome, reason = _ending_of(work)
+            # A revert that came as the job was ending must not be lost.
+            while not self._operators.finish(reason):
+                if (folder := self._last_run()) and folder != before:
+                    self.outcome, reason = _ending_of(
+                        self._going_back(folder, "the starting setting")
+                    )
             self.jobs_done += 1
-            self._operators.finish(reason)
 
         self._operators.start(job, may_wait)
         self.outcome = ""
         threading.Thread(target=run, name=job, daemon=True).start()
+
+    def _last_run(self) -> Path | None:
+        with suppress(UedError, OSError):
+            return next(
+                (
+                    path.parent
+                    for _, _, path in site_data.history(self._site)
+                    if path.name == JOURNAL
+                ),
+                None,
+            )
+        return None
 
     def ask_mode(self, mode: Mode) -> None:
         if MODES.index(mode) > MODES.index(self._site.mode):
@@ -172,15 +193,16 @@ class Controller:
         Limits(self._site, here, self._station.predictor()).check_move(here, knobs)
         self._start("move", work)
 
-    def _go_to(self, place: str | Path, what: str) -> None:
+    def _going_back(self, folder: Path, what: str) -> Work:
         def work() -> tuple[str, str]:
-            moves.restore(self._station, place)
+            moves.restore(self._station, folder)
             return "restored", f"{what} is back"
 
-        self._start("restore", work)
+        return work
 
     def ask_restore(self, folder: str) -> None:
-        self._go_to(library.known_folder(self._site, folder), "the start of that run")
+        known = library.known_folder(self._site, folder)
+        self._start("restore", self._going_back(known, "the start of that run"))
 
     def ask_go_to_setup(self, name: str) -> None:
         self.ask_move(site_data.setup_knobs(self._site, name))
@@ -189,10 +211,9 @@ class Controller:
         """During a job, back to its start; otherwise, to the start of the last one."""
         if self._operators.state not in AT_REST:
             return self._operators.fire(Event.REVERT, "going back to the starting setting")
-        journals = (path for _, _, path in site_data.history(self._site) if path.name == JOURNAL)
-        if (journal := next(journals, None)) is None:
+        if (folder := self._last_run()) is None:
             raise RefusedError("nothing has been moved, so there is nothing to revert")
-        return self._go_to(journal.parent, "the starting setting")
+        return self._start("restore", self._going_back(folder, "the starting setting"))
 
     def ask_save_setup(self, name: str) -> None:
         site_data.save_setup(self._site, name, self._machine.setpoints(), time.time())

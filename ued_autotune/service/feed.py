@@ -49,7 +49,11 @@ class Feed:
             while not self.stopping.is_set():
                 try:
                     self._follow_camera()
-                except UedError as error:
+                except (
+                    UedError,
+                    ArithmeticError,
+                    ValueError,
+                ) as error:  # one odd frame must not end it
                     self.trouble = str(error)
                     self.stopping.wait(_RETRY_S)
 

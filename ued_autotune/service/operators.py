@@ -79,12 +79,17 @@ class Operators(Supervisor):
             self.job, self.progress, self._must_revert = job, {"job": job}, False
             self.may_wait_for_permit = may_wait_for_permit
 
-    def finish(self, reason: str) -> None:
+    def finish(self, reason: str) -> bool:
+        """False, once, if the job has not yet seen that it was told to revert."""
         with self._changed:
+            if self._must_revert and self.state is State.REVERTING:
+                self._must_revert = False
+                return False
             self.job, self.proposal = "", None
             self.fire(Event.DONE, reason if reason != self.reason else "")
             if self.mode == "observe":
                 self.fire(Event.DISARM)
+            return True
 
     def wait_until_at_rest(self, timeout_s: float | None = None) -> bool:
         with self._changed:

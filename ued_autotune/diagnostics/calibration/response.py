@@ -98,7 +98,7 @@ def round_hole(is_dark: Array) -> tuple[float, float, float] | None:
     return (float(x), float(y), radius) if is_round else None
 
 
-def gain_counts(lights: Sequence[Array], is_usable: Array, read_noise: float | None) -> float:
+def gain_counts(lights: Sequence[Array], is_usable: Array, read_noise: float) -> float:
     """Shot noise's variance is the gain times the light. NaN if the background does not show that."""
     levels, squares, lag = [], [], _LAG_PX
     is_inner = ndimage.binary_erosion(is_usable, iterations=lag)
@@ -111,12 +111,8 @@ def gain_counts(lights: Sequence[Array], is_usable: Array, read_noise: float | N
     points = np.array(
         [(level[band].mean(), _clipped_rms(noise[band]) ** 2) for band in bands if len(band) > 1]
     )
-    if len(points) < 2 or points[-1, 1] < 1.1 * (
-        points[0, 1] if read_noise is None else read_noise**2
-    ):
+    if len(points) < 2 or points[-1, 1] < 1.1 * read_noise**2:
         return math.nan
-    if read_noise is None:
-        return float(np.polyfit(points[:, 0], points[:, 1], 1, w=1 / points[:, 1])[0])
     weights = points[:, 0] / points[:, 1] ** 2
     return float(weights @ (points[:, 1] - read_noise**2) / (weights @ points[:, 0]))
 
