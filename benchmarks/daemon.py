@@ -25,7 +25,7 @@ AUTO = "SIM:UED:AUTO:"
 
 
 def watch_shots(duration_s):
-    """For each shot, its number and how long after the start of its exposure it arrived here."""
+    """For each shot, its number and how long after its frame's time stamp it arrived here."""
     shots, name = [], AUTO + "BEAM:frame"
     gc.disable()  # this client's own pauses are not the daemon's
     with (

@@ -11,8 +11,6 @@ from ued_autotune.core.errors import InputError, UedError
 from ued_autotune.core.loopback import stay_on_loopback
 from ued_autotune.core.site import load_site, revised
 
-_NICENESS = 4  # it stands in for hardware that would take none of its clients' cores
-
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m ioc_sim")
@@ -50,7 +48,6 @@ def _serve(options: argparse.Namespace) -> None:
         raise InputError("the seed cannot be negative")
     site = revised(load_site(options.site), prefix=options.prefix)
     threadpool_limits(1)
-    os.nice(_NICENESS)
     ioc = Ioc(
         SimulatedMachine(site, options.seed, 0.0 if options.ideal else 1.0),
         options.rate,

@@ -130,14 +130,13 @@ class AreaDetector:
             due_s = max(due_s + self._value("cam1:AcquirePeriod"), time.monotonic() - _CATCH_UP_S)
             await asyncio.sleep(max(due_s - time.monotonic(), 1e-4))  # lets the last frame be sent
             if self._value("cam1:Acquire") == "Acquire":
-                began_s = time.time()  # the stamp must not be later than the pump state that it saw
-                # At full rate, the trip to a thread would cost as much as the frame.
-                frame = (
-                    self._expose()
-                    if self.rate_hz > _BRIEF_ABOVE_HZ
-                    else await asyncio.to_thread(self._expose)
-                )
-                await self._publish(frame, began_s)
+                if (
+                    self.rate_hz > _BRIEF_ABOVE_HZ
+                ):  # a trip to a thread would cost as much as the frame
+                    frame, time_s = self._expose(), time.time()
+                else:  # the pump may be switched meanwhile, so the stamp is that of the start
+                    time_s, frame = time.time(), await asyncio.to_thread(self._expose)
+                await self._publish(frame, time_s)
                 self._left -= 1
                 if self._left == 0:
                     await self._set_acquiring(False)

@@ -79,7 +79,8 @@ def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
         if "dist-info" not in name
     }
     packages = [
-        tmp_path / "source" / name for name in ("ued_autotune", "ioc_sim", "models/ued_models")
+        tmp_path / "source" / name
+        for name in ("ued_autotune", "ioc_sim", "models/ued_models", "gui/ued_panel")
     ]
     assert packed == {
         str(path.relative_to(each.parent))

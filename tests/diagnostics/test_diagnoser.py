@@ -129,9 +129,10 @@ def test_flat_frames_and_noise_are_never_ok(diagnoser, pixels):
     assert not diagnoser(np.zeros((256, 256), np.uint16) + pixels).ok
 
 
-def test_a_visible_direct_beam_is_not_taken_for_a_reflection(diagnoser, renderer):
+@pytest.mark.parametrize("seed", range(6))
+def test_a_visible_direct_beam_is_not_taken_for_a_reflection(diagnoser, renderer, seed):
     beam = replace(BEAM, pointing_x_urad=520, pointing_y_urad=-480)
-    found = diagnoser(renderer.frame(beam, np.random.default_rng(0)))
+    found = diagnoser(renderer.frame(beam, np.random.default_rng(seed)))
     assert (found.pointing_x_urad, found.pointing_y_urad) == pytest.approx((520, -480), abs=2)
 
 

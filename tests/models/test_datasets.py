@@ -126,9 +126,10 @@ def test_frames_carry_the_labels_of_their_beams(site, diagnoser, tmp_path):
 def test_training_makes_a_model_that_its_site_then_uses(site, on_one_core, knobs, tmp_path):
     from ued_autotune import track
     from ued_models.gts.model import GtsModel
-    from ued_models.gts.train import train_gts
+    from ued_models.gts.train import tracked_columns, train_gts
+    from ued_models.training import Trainer
 
-    card = train_gts(site, on_one_core, tmp_path, epochs=150)
+    card = train_gts(site, *tracked_columns(site, on_one_core), tmp_path, Trainer(), epochs=150)
     model = GtsModel(revised(site, models=tmp_path))
     assert model.card["id"] == card["id"]
     assert model.predict(np.array([list(knobs.values())]))["energy_mev"][0] == pytest.approx(

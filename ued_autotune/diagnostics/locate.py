@@ -212,8 +212,8 @@ def _spot_map(means: Array, level: float, unit: float) -> Array:
                 inner, cells = _about(logs, row, column, near), _about(seen, row, column, near)
                 ring = _about(logs, row, column, far) - inner
                 ring /= _about(seen, row, column, far) - cells + np.float32(1e-3)
-                blank = means[i, j] - means[i, j]  # NaN where the cell cannot be seen
-                spots[i, j] += (inner / cells - ring) * np.float32(math.sqrt(half)) + blank
+                contrast = (inner / cells - ring) * np.float32(math.sqrt(half))
+                spots[i, j] += means[i, j] if np.isnan(means[i, j]) else contrast
     return spots
 
 
