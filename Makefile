@@ -3,10 +3,13 @@ BIN := .venv/bin
 READY := .venv/.ready
 WEIGHTS := models/ued_models/weights
 
-.PHONY: demo test lint install models
+.PHONY: demo panel test lint install models
 
 demo: $(READY)
 	$(BIN)/ued-autotune demo
+
+panel: $(READY)
+	$(BIN)/ued-autotune panel --demo
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

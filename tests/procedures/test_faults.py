@@ -2,7 +2,9 @@ import faults
 import pytest
 
 
-@pytest.mark.parametrize(("seed", "kind"), list(enumerate(faults.SIMULATED, 750)))
+@pytest.mark.parametrize(
+    ("seed", "kind"), [*enumerate(faults.SIMULATED, 750), (50_159, "saturation")]
+)
 def test_a_fault_of_the_machine_leaves_it_safe_and_known(seed, kind):
     outcome, wrongs = faults.simulated_fault(seed, kind)
     assert not wrongs and outcome != "ended before the fault"

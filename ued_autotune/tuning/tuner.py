@@ -89,6 +89,14 @@ class Tuner:
                 self._planner, self._wants, self.posterior.members, self._bold
             )
         proposal = self._next(visits)
+        here = visits[-1]
+        if (
+            isinstance(proposal, Measure)
+            and proposal.knobs == here.knobs
+            and here.frames >= _MOST_FRAMES
+        ):
+            trouble = "" if here.beam.ok else f", and the frames read: {here.beam.status}"
+            proposal = Finish("best_effort", f"it has no other setting to try{trouble}")
         # One setting is held back, for the way back to the best.
         is_last = len(visits) + 1 >= self._max_settings
         if isinstance(proposal, Measure) and is_last and proposal.knobs != visits[-1].knobs:

@@ -6,6 +6,7 @@ from ued_autotune.core.units import Array
 from ued_models.gts.head import DEFOCUS, LOGARITHMIC, OUTPUTS
 
 _RELATIVE = slice(OUTPUTS.index(LOGARITHMIC[0]), OUTPUTS.index(LOGARITHMIC[-1]) + 1)
+_WILDEST = 30.0  # a trial step of a fit can ask for anything
 _DEFOCUS = slice(OUTPUTS.index(DEFOCUS[0]), len(OUTPUTS))
 
 
@@ -24,6 +25,6 @@ def terms(scaled: Array) -> Array:
 def bend(outputs: Array, changes: Array, log_defocus_gain: Array | float) -> None:
     """In place, along the first axis. Changes to positive outputs are relative."""
     outputs[: _RELATIVE.start] += changes[: _RELATIVE.start]
-    outputs[_RELATIVE] *= np.exp(changes[_RELATIVE])
+    outputs[_RELATIVE] *= np.exp(changes[_RELATIVE].clip(max=_WILDEST))
     outputs[_RELATIVE.stop : len(OUTPUTS)] += changes[_RELATIVE.stop :]
     outputs[_DEFOCUS] *= np.exp(log_defocus_gain)
