@@ -2,7 +2,8 @@
 
     python benchmarks/retraining.py
 
-The machine has `tuning.py`'s unseen physics, with a round spot so that 10,000 settings can be tracked.
+The machine's field shapes are off by 3% and its calibration errors doubled. It stays round, so that
+10,000 settings can be tracked.
 Both ways get their beams from frames. A model is judged by 60 beams that the machine can make: its
 knobs for each are tracked, and compared with the beam that was wanted.
 """
@@ -39,16 +40,14 @@ PAPER_WIDTHS = (6, 200, 200, 200, 24, 6)  # 86,774 parameters, against the paper
 
 
 @cache
-def machine(particles=4000):
+def machine():
     real = unseen_physics(SITE, np.random.default_rng([SEED, 1]))
-    return SimulatedMachine(
-        revised(real, beamline=real.beamline.made_round()), SEED, 2.0, particles
-    )
+    return SimulatedMachine(real, SEED, 2.0).made_round()
 
 
 def labelled(settings):
     """Four frames at each setting, where the paper has one."""
-    real = machine(2000)
+    real = machine()
     deliveries = (real.deliver(knobs, with_jitter=False) for knobs in settings)
     return [pooled([ued.diagnose(real.shoot(each)) for _ in range(4)]) for each in deliveries]
 
