@@ -51,6 +51,5 @@ def test_every_link_between_pages_leads_somewhere():
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name}: {name}"
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
-            assert anchor in [each.lower().replace(" ", "-") for each in headings], (
-                f"{page.name}: {anchor}"
-            )
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{page.name}: {anchor}"
