@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ued_autotune.cli.options import AsJson, Prefix, SiteFile, connected
+from ued_autotune.cli.options import AsJson, CrystalFile, Prefix, SiteFile, ZoneAxis, connected
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.files import check_output, whole_file
 
@@ -69,12 +69,8 @@ def calibrate(
     pixel_urad: Annotated[
         float | None, Option(help="The angular scale, which gives the energy.")
     ] = None,
-    cif: Annotated[
-        Path | None, Option(metavar="FILE.cif", help="The crystal; by default the site's.")
-    ] = None,
-    zone: Annotated[
-        tuple[int, int, int] | None, Option(metavar="U V W", help="The axis along the beam.")
-    ] = None,
+    cif: CrystalFile = None,
+    zone: ZoneAxis = None,
     mask: Annotated[
         Path | None, Option(metavar="FILE", help="An image that is 0 on pixels to leave out.")
     ] = None,

@@ -6,7 +6,17 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ued_autotune.cli.options import AsJson, Output, Particles, Seed, SiteFile, Solver, Workers
+from ued_autotune.cli.options import (
+    AsJson,
+    CrystalFile,
+    Output,
+    Particles,
+    Seed,
+    SiteFile,
+    Solver,
+    Workers,
+    ZoneAxis,
+)
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.files import check_output, whole_file
 
@@ -89,12 +99,8 @@ def _beam_columns() -> list[str]:
 
 
 def diffract(
-    cif: Annotated[
-        Path | None, Option(metavar="FILE.cif", help="The crystal; by default the site's.")
-    ] = None,
-    zone: Annotated[
-        tuple[int, int, int] | None, Option(metavar="U V W", help="The axis along the beam.")
-    ] = None,
+    cif: CrystalFile = None,
+    zone: ZoneAxis = None,
     energy_mev: Annotated[float, Option(help="Kinetic energy.")] = 3.0,
     thickness_nm: Annotated[float | None, Option(help="By default the site's.")] = None,
     tilt_mrad: Annotated[

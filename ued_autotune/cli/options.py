@@ -37,6 +37,12 @@ Solver = Annotated[
 Particles = Annotated[
     int | None, Option(help="Macro-particles; by default 2,000 for rz and 8,000 for 3d.")
 ]
+CrystalFile = Annotated[
+    Path | None, Option(metavar="FILE.cif", help="The crystal; by default the site's.")
+]
+ZoneAxis = Annotated[
+    tuple[int, int, int] | None, Option(metavar="U V W", help="The axis along the beam.")
+]
 RunFolder = Annotated[
     Path | None, Option(metavar="DIR", help="The run's folder; by default a new one under runs/.")
 ]
