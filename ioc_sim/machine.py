@@ -39,9 +39,7 @@ class Delivery:
 class SimulatedMachine:
     """Each seed is another machine. `error_scale` multiplies its hidden errors: 0 is ideal."""
 
-    def __init__(
-        self, site: Site, seed: int = 0, error_scale: float = 1.0, particles: int = 4000
-    ) -> None:
+    def __init__(self, site: Site, seed: int = 0, error_scale: float = 1.0) -> None:
         self.site = site
         errors, self._starts, self._shots, drifts = np.random.default_rng(seed).spawn(4)
         self.age_h = 0.0  # how long it has drifted
@@ -55,7 +53,7 @@ class SimulatedMachine:
         )
         self._error_sigmas = dict(zip(site.knobs, (error_scale * sigmas).tolist(), strict=True))
         # Other particles than the models were trained on.
-        self._tracker = Tracker(site.beamline, Resolution(particles=particles, seed=seed + 1))
+        self._tracker = Tracker(site.beamline, Resolution(particles=4000, seed=seed + 1))
         self._renderer = Renderer(site.sample, site.camera, seed)
         self._kept: tuple[Delivery, float, Array] | None = None
         self._left = 0
