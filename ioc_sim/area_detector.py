@@ -118,11 +118,11 @@ class AreaDetector:
             raise SkipWrite
 
     async def _set_acquiring(self, is_on: bool) -> None:
-        (self._idle.clear if is_on else self._idle.set)()
         for name in ("cam1:Acquire", "cam1:Acquire_RBV", "cam1:AcquireBusy"):
             await post(self.pvs[name], self.pvs[name].enum_strings[is_on])
         await asyncio.sleep(0 if is_on else _DONE_BEFORE_IDLE_S)
         await post(self.pvs["cam1:DetectorState_RBV"], "Acquire" if is_on else "Idle")
+        (self._idle.clear if is_on else self._idle.set)()
 
     async def run(self) -> None:
         due_s = time.monotonic()
