@@ -15,8 +15,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _state_for_the_session(tmp_path_factory):
+@pytest.fixture(scope="module", autouse=True)
+def _state_for_each_module(tmp_path_factory):
+    """A module's servers keep what they learn, such as a retrained model, from the next module."""
     os.environ["XDG_STATE_HOME"] = os.environ["XDG_CONFIG_HOME"] = str(
         tmp_path_factory.mktemp("state")
     )
@@ -45,16 +46,18 @@ def reference():
 
 @pytest.fixture(scope="session")
 def diagnoser(site):
-    from ued_autotune.diagnostics.choice import diagnoser_for
+    from ued_autotune.diagnostics.diagnoser import Diagnoser
+    from ued_models.store import SHIPPED
 
-    return diagnoser_for(site)
+    return Diagnoser(site, SHIPPED)
 
 
 @pytest.fixture(scope="session")
 def gts(site):
     from ued_models.gts.model import GtsModel
+    from ued_models.store import SHIPPED
 
-    return GtsModel(site)
+    return GtsModel(site, SHIPPED)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from PyQt5 import QtCore, QtGui, QtWidgets
 from PyQt5.QtCore import Qt
 
 import ued_autotune as ued
+from ued_autotune.archive.site_data import data_folder
 from ued_autotune.client.processes import Daemon
 from ued_panel.link import Link
 from ued_panel.theme import application
@@ -23,6 +24,7 @@ from ued_panel.window import Window
 def live():
     with served(seed=780, mode="observe") as running, ued.connect(running.site) as running.session:
         running.start = running.session.setpoints()
+        running.learned = data_folder(running.site) / "learned.json"
         yield running
 
 
@@ -108,6 +110,7 @@ def test_a_past_run_is_compared_and_exported(qtbot, window, tmp_path, monkeypatc
 
 
 def test_advise_then_abort(qtbot, live, window):
+    live.learned.unlink(missing_ok=True)  # or one move could finish it, with nothing left to abort
     press(qtbot, window.header.modes["advise"])
     press(qtbot, window.goal.buttons["tune"])
     reach(qtbot, window, "Waiting for you")
