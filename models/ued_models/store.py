@@ -6,6 +6,8 @@ one under `<stage>/<id>/`, and `<stage>.used`: the ids that were put to use, the
 
 import hashlib
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -122,7 +124,19 @@ def model_stamp(site: Site, stage: str) -> list[tuple[Path, int]]:
 
 
 def read_card(folder: Path, stage: str) -> dict[str, Any]:
-    return read_json(folder / f"{stage}.json", "model", MODEL_FORMAT)
+    card = read_json(folder / f"{stage}.json", "model", MODEL_FORMAT)
+    if not isinstance(card.get("id"), str):
+        raise InputError(f"{folder / stage}.json: damaged: it has no id")
+    return card
+
+
+@contextmanager
+def whole_card(card: dict[str, Any]) -> Iterator[None]:
+    """For a block that takes its facts from a card."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"the card of the model {card['id']} is damaged: {error!r}") from None
 
 
 def read_model(

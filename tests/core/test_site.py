@@ -17,6 +17,8 @@ from ued_autotune.core.site import load_site, revised
         ("version = 2", "version 2 is not one that this release reads"),
         ("[knobs]", "needs a knob"),
         ("name = ", "not valid TOML"),
+        ("[camera]\nblur_urad = 7,5\n", "blur_urad = 7,5; decimals take a point"),
+        ("\n", "the file is empty"),
     ],
 )
 def test_a_bad_site_file_says_what_is_wrong(tmp_path, text, message):

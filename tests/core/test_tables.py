@@ -26,6 +26,7 @@ def numbers(folder, text):
         'laser_x_um,gun_phase_deg\n"-1,5",20\n',
         "Laser X (µm)\tGUN_PHASE_DEG\n−1.5\t2e1\n",
         "Scan of laser_x_um, on Monday\n\nlaser_x_um,gun_phase_deg,\n,,\n -1.5 , 20 ,\n\n",
+        "laser_x_um,gun_phase_deg,Remarks\n-1.5,20,after lunch\n",
         "# laser_x_um  gun_phase_deg\n  -1.5    20\n",
     ],
 )
@@ -45,6 +46,8 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("laser_x_um,gun_phase_deg\n1\n", "row 2, gun_phase_deg: the cell is empty"),
         ("laser_x_um,gun_phase_deg\n1,5,20\n", "row 2: a value has no column name"),
         ("laser_x_um;gun_phase_deg\n1,250;20\n", "decimals or thousands"),
+        ("laser_x_um;gun_phase_deg\n1.250;20,5\n", "point in '1.250' could mark decimals"),
+        ("note,laser_x_um,gun_phase_deg\na,1,2\nb,1,2\nTotal,2,4\n", "row 4: 'Total' looks like"),
         ("laser_x_um,laser_x_um\n1,2\n", "appears twice"),
         ("laser_x_um\n1\n", "no column for gun_phase_deg"),
         ("laser_x_um,gun_phase_deg\n", "no rows"),

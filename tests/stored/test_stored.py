@@ -13,6 +13,7 @@ from ued_autotune.archive.journal import read_journal
 from ued_autotune.archive.report import write_report
 from ued_autotune.archive.shot_records import read_records
 from ued_autotune.archive.site_data import setup_knobs
+from ued_autotune.core.site import revised
 from ued_autotune.physics.diffraction.detector import open_pixels
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.memory import recalled_belief
@@ -34,6 +35,14 @@ def test_a_site_with_its_model_and_a_dataset():
     predicted = GtsModel(site).predict(np.column_stack([columns[name] for name in site.knobs]))
     assert (site.camera.blur_urad, len(columns["status"])) == (10, 5)
     assert predicted["energy_mev"] == pytest.approx(columns["energy_mev"], rel=1e-3)
+
+
+def test_an_std_model_is_shown_the_fit_that_it_was_trained_on(site, knobs):
+    bunch = next(ued.track_many([knobs | {"solenoid_rel": 0.170, "laser_sigma_um": 150}]))
+    found = ued.diagnose(ued.diffract(bunch), revised(site, models=STORED / "std_model"))
+    truth = bunch.beam()
+    assert truth.divergence_urad > 120
+    assert found.divergence_urad == pytest.approx(truth.divergence_urad, rel=0.04)
 
 
 def test_a_later_version_is_refused_by_name(tmp_path):

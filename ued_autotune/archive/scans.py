@@ -91,6 +91,8 @@ def load_scan(folder: str | PathLike[str]) -> Scan:
     try:
         plan = Plan(**{each.name: stored[each.name] for each in dataclasses.fields(Plan)})
         beams = {event["index"]: Beam(**event["beam"]) for event in events}
-    except (KeyError, TypeError) as error:
+        scan = Scan(plan, folder, beams, "done" if len(beams) == len(plan.points) else "stopped")
+        scan.table()  # every value is used once, so that none fails later
+    except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{folder}: damaged, or not a scan: {error}") from None
-    return Scan(plan, folder, beams, "done" if len(beams) == len(plan.points) else "stopped")
+    return scan

@@ -1,5 +1,6 @@
 """The `ued-autotune` command. Each command imports what it needs when it runs, so --help is quick."""
 
+import io
 import os
 import signal
 import sys
@@ -52,6 +53,8 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")  # our parallelism is by frame and by run
+    if isinstance(sys.stdout, io.TextIOWrapper):  # tables are UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="ued-autotune")
     except (UedError, OSError) as error:

@@ -76,7 +76,8 @@ def track(
     start = read_particles(particles_in) if particles_in else None
     resolution = Resolution(solver and solver.value, particles, mesh, step)  # type: ignore[arg-type]
     bunches = track_many(rows, described, resolution, start=start, workers=workers)
-    kept = [name for name in table.columns if name in (*described.knobs, *NOTES)]
+    own = {*described.knobs, *NOTES, *(set(table.columns) - set(known))}
+    kept = [name for name in table.columns if name in own]
 
     def results() -> Iterator[dict[str, Any]]:
         with progress_bars(quiet_off_terminal=True) as progress:

@@ -12,10 +12,10 @@ from ued_autotune.core.errors import InputError, check_version
 LARGEST_TEXT_BYTES = 256 * 2**20
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest_bytes: int = LARGEST_TEXT_BYTES) -> str:
     try:
-        if path.stat().st_size > LARGEST_TEXT_BYTES:
-            raise InputError(f"{path}: larger than the limit of {LARGEST_TEXT_BYTES >> 20} MiB")
+        if path.stat().st_size > largest_bytes:
+            raise InputError(f"{path}: larger than the limit of {largest_bytes >> 20} MiB")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -46,7 +46,7 @@ class CoupledLimits(Spec):
 class Hold(Spec):
     every_s: PositiveFloat = 5.0
     frames: Annotated[int, Field(ge=10, le=2000)] = 200
-    divergence_deadband_rel: PositiveFloat = 0.03
+    divergence_deadband_rel: PositiveFloat = 0.015
     pointing_deadband_urad: PositiveFloat = 7.0
     energy_deadband_rel: PositiveFloat = 5e-4
     moves_per_hour: PositiveInt = 60

@@ -1,5 +1,6 @@
 """The site description, and the TOML file that holds it."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -19,6 +20,7 @@ from ued_autotune.core.spec import Spec
 
 SITE_FORMAT = 1
 CALIBRATION_FILE = "calibration.toml"
+_LARGEST_TOML_BYTES = 2**20
 _DEFAULT_FILE = Path(__file__).with_name("default_site.toml")
 
 
@@ -118,10 +120,15 @@ def example_site_text() -> str:
 
 
 def _toml(path: Path, kind: str) -> dict[str, Any]:
+    if not (text := read_text(path, _LARGEST_TOML_BYTES)).strip():
+        raise InputError(f"{path}: the file is empty")
     try:
-        given = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        given = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        row = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(row[1]) - 1].strip()[:80] if row else ""
+        hint = "; decimals take a point" * bool(re.search(r"= *[+-]?\d+,\d", line))
+        raise InputError(f"{path}: not valid TOML: {error}{line and f': {line}'}{hint}") from None
     check_version(path, kind, given.get("version", SITE_FORMAT), SITE_FORMAT)
     return given
 

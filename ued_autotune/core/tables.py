@@ -22,7 +22,8 @@ _TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False}
 COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 _SEPARATORS = ",;\t| "
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eEdD][+-]?\d+)?", re.ASCII)
-_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def parse_number(text: str) -> float | None:
@@ -47,6 +48,16 @@ class Table:
     columns: list[str]
     rows: list[dict[str, str]]
     lines: list[int]
+
+    @property
+    def notes(self) -> list[str]:
+        """The user's own columns: those with a usual name for one, or with words and no number."""
+
+        def is_text(name: str) -> bool:
+            cells = [row[name] for row in self.rows if row[name]]
+            return bool(cells) and not any(_NUMBER.match(cell.replace("−", "-")) for cell in cells)
+
+        return [name for name in self.columns if name in NOTES or is_text(name)]
 
     def numbers(self, names: Iterable[str], *, blanks: bool = False) -> list[dict[str, float]]:
         """The named columns that the table has. With `blanks`, empty cells are left out."""
@@ -76,8 +87,11 @@ class Table:
         )
         if value is None:
             problem = f"{cell!r} is not a finite number" if cell else "the cell is empty"
-        elif not decimal_commas and _COULD_BE_THOUSANDS.fullmatch(cell):
-            problem = f"the comma in {cell!r} could mark decimals or thousands; use a point"
+        elif decimal_commas == ("." in cell) and _COULD_BE_THOUSANDS.fullmatch(cell):
+            mark = "point" if decimal_commas else "comma"
+            problem = (
+                f"the {mark} in {cell!r} could mark decimals or thousands; use only decimal points"
+            )
         else:
             return value
         raise InputError(f"{self.path}, row {line}, {name}: {problem}")
@@ -93,9 +107,9 @@ def read_table(
         lines[start] = lines[start].lstrip("# " if separator == " " else "#")
         cells = _split(lines[start:], separator, start)
         columns = [column_name(heading) for heading in next(cells)[1]]
-        _check_columns(
-            f"{path}, row {start + 1}", columns, columns if any_columns else known, required
-        )
+        header = f"{path}, row {start + 1}"
+        if twice := [name for name in columns if name and columns.count(name) > 1]:
+            raise InputError(f"{header}: the column {twice[0]} appears twice")
         table = Table(path, [name for name in columns if name], [], [])
         for line, row in cells:
             if not any(row) or _is_comment(row) or list(map(column_name, row)) == columns:
@@ -109,8 +123,13 @@ def read_table(
             table.lines.append(line)
     except csv.Error as error:
         raise InputError(f"{path}: not a table: {error}") from None
+    _check_columns(header, table, table.columns if any_columns else known, required)
     if not table.rows:
         raise InputError(f"{path}: no rows below the header")
+    if len(table.rows) > 2 and _SUMMARY.fullmatch(word := table.rows[-1][table.columns[0]]):
+        raise InputError(
+            f"{path}, row {table.lines[-1]}: {word!r} looks like a sum; delete that row"
+        )
     return table
 
 
@@ -145,14 +164,14 @@ def _find_header(path: Path, lines: list[str], known: Collection[str]) -> tuple[
 
 
 def _check_columns(
-    place: str, columns: list[str], known: Collection[str], required: Iterable[str]
+    place: str, table: Table, known: Collection[str], required: Iterable[str]
 ) -> None:
-    for name in filter(None, columns):
-        if name not in known:
-            raise InputError(f"{place}: {unknown_name('column', name, known)}")
-        if columns.count(name) > 1:
-            raise InputError(f"{place}: the column {name} appears twice")
-    if missing := [name for name in required if name not in columns]:
+    """An unknown column of numbers may be a misspelt one, which must not be passed over."""
+    if unknown := [name for name in table.columns if name not in known]:
+        notes = table.notes
+        if misspelt := [name for name in unknown if name not in notes]:
+            raise InputError(f"{place}: {unknown_name('column', misspelt[0], known)}")
+    if missing := [name for name in required if name not in table.columns]:
         raise InputError(f"{place}: no column for {', '.join(missing)}")
 
 

@@ -27,7 +27,7 @@ from ued_models.std.counts import Counts
 from ued_models.std.likelihood import Fit, fit_gaussian
 from ued_models.std.pattern import Start, expected_pattern, optics
 from ued_models.std.shape import describe_shape
-from ued_models.store import SHIPPED, read_card, read_model
+from ued_models.store import SHIPPED, read_card, read_model, whole_card
 
 _MOST_FITS = 3
 
@@ -52,7 +52,10 @@ class Diagnoser(Reader):
         )
         self._search = search_grid(self.pattern, site.camera, self._largest_scale)
         self.card, weights = read_model(site, "std", folder)
-        check_card(self.card, site)
+        with whole_card(self.card):
+            check_card(self.card, site)
+        # The shape network must be shown the kind of fit that it was trained on.
+        self._reshape_from = self.card.get("reshape_from", math.inf)
         self._peak, self._polar, self._shape = (
             Dense(weights, name).packed for name in ("peak", "polar", "shape.layers")
         )
@@ -134,7 +137,7 @@ class Diagnoser(Reader):
         """Cells are laid out for the start, so a fit that ends far from it is done again."""
         for _ in range(_MOST_FITS):
             cells = make_cells(counts, self.pattern, start)
-            fit = fit_gaussian(cells, counts, self.pattern, start)
+            fit = fit_gaussian(cells, counts, self.pattern, start, self._reshape_from)
             x, y, scale, var_x, var_y = fit.values[:5].tolist()
             moved = math.hypot(
                 x - start.x, y - start.y, (scale - start.scale) * self.pattern.spacing

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ued_autotune.core.beamline import STEERING
 from ued_autotune.core.goal import Goal, Want
 from ued_autotune.core.paths import Limits
 from ued_autotune.core.units import Array
+from ued_autotune.tuning.descent import minimise
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.objective import expected_cost, merit, ramp
 
@@ -64,29 +64,7 @@ class Planner:
 
     def best_near(self, wants: Sequence[Want], machines: Array, near: Array) -> Array:
         """The nearest minimum of the expected cost."""
-        near, free = near.clip(self.low, self.high), self._free
-        if not len(free):
-            return near
-        origin, unit = near[free], self._span[free] / 30
-        trials = 1e-6 * np.eye(len(free) + 1)[:, 1:]
-
-        def settings(points: Array) -> Array:
-            full = np.tile(near, (len(points), 1))
-            full[:, free] = origin + points * unit
-            return full
-
-        def cost_and_slope(point: Array) -> tuple[float, Array]:
-            costs = self.cost(wants, machines, settings(point + trials))
-            return costs[0], (costs[1:] - costs[0]) / 1e-6
-
-        bounds = (
-            np.column_stack([self.low[free] - origin, self.high[free] - origin]) / unit[:, None]
-        )
-        options = {"maxiter": 100, "ftol": 1e-6}
-        end = minimize(
-            cost_and_slope, 0 * origin, jac=True, method="SLSQP", bounds=bounds, options=options
-        )
-        return settings(end.x[None])[0].clip(self.low, self.high)
+        return self._minima(wants, machines, near[None])[0][0]
 
     def best_anywhere(self, wants: Sequence[Want], machines: Array, near: Array) -> Array:
         """The best of the minima that are reached from `near` and from across the knobs' ranges."""
@@ -94,9 +72,26 @@ class Planner:
             np.where(self._is_steering, near, self.low + f * (self.high - self.low))
             for f in _FAR_STARTS
         ]
-        ends = np.array([self.best_near(wants, machines, start) for start in (near, *far)])
+        ends, costs = self._minima(wants, machines, np.array([near, *far]))
         # A far start must win clearly: the model is less sure of what it has not seen.
-        return ends[(self.cost(wants, machines, ends) + 0.01 * (np.arange(len(ends)) > 0)).argmin()]
+        return ends[(costs + 0.01 * (np.arange(len(ends)) > 0)).argmin()]
+
+    def _minima(self, wants: Sequence[Want], machines: Array, starts: Array) -> tuple[Array, Array]:
+        free, unit = self._free, self._span[self._free] / 30
+
+        def settings(points: Array) -> Array:
+            full = np.tile(self.low, (len(points), 1))
+            full[:, free] += points * unit
+            return full
+
+        reach = (self.high - self.low)[free] / unit
+        ends, costs = minimise(
+            lambda points: self.cost(wants, machines, settings(points)),
+            ((starts - self.low)[:, free] / unit).clip(0, reach),
+            0 * reach,
+            reach,
+        )
+        return settings(ends).clip(self.low, self.high), costs
 
     def scan(self, wants: Sequence[Want], machines: Array, centre: Array) -> Scan | None:
         """Along the knob whose best value the machines disagree on most, a point on each side."""

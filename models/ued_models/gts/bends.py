@@ -1,5 +1,7 @@
 """Smooth changes to the forward network's outputs: how a real machine departs from the simulation."""
 
+from functools import cache
+
 import numpy as np
 
 from ued_autotune.core.units import Array
@@ -10,6 +12,7 @@ _WILDEST = 30.0  # a trial step of a fit can ask for anything
 _DEFOCUS = slice(OUTPUTS.index(DEFOCUS[0]), len(OUTPUTS))
 
 
+@cache
 def term_pairs(controls: int) -> Array:
     """The factors of each term of a quadratic. Factor 0 is the number 1; factor n is control n − 1."""
     return np.array(np.triu_indices(controls + 1)).T

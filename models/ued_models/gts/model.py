@@ -16,7 +16,7 @@ from ued_models.dense import Dense
 from ued_models.gts.bends import bend, terms
 from ued_models.gts.head import Layout, inverse_controls, properties
 from ued_models.gts.ranges import from_unit, to_unit
-from ued_models.store import read_model
+from ued_models.store import read_model, whole_card
 
 _EXTRAPOLATION = 1.15
 # To the real machine; and within that, from r–z runs to a beamline that is not round.
@@ -48,10 +48,11 @@ class GtsModel:
     def __init__(self, site: Site, folder: Path | None = None) -> None:
         self.site = site
         self.card, self.weights = read_model(site, "gts", folder)
-        self._ranges = {name: (low, high) for name, (low, high) in self.card["ranges"].items()}
-        self.layout = Layout(list(self._ranges), **self.card["layout"])
         self.low, self.high = np.array([spec.limits for spec in site.knobs.values()]).T
-        self._check_fit()
+        with whole_card(self.card):
+            self._ranges = {name: (low, high) for name, (low, high) in self.card["ranges"].items()}
+            self.layout = Layout(list(self._ranges), **self.card["layout"])
+            self._check_fit()
         self._forward = Dense(self.weights, "to_beam.layers", float)  # fits differentiate it
         self._inverse = Dense(self.weights, "to_controls.layers")
         self._adaptations = _adaptations_in(self.weights)

@@ -30,9 +30,10 @@ def control_ranges(site: Site) -> Ranges:
 
 
 def to_unit(ranges: Ranges, name: str, value: Any) -> Any:
-    low, high = np.array(ranges[name]) ** _POWER.get(name, 1)
-    warped = np.maximum(value, 1e-9) ** _POWER[name] if name in _POWER else value
-    return (warped - low) / (high - low)
+    low, high = ranges[name]
+    if power := _POWER.get(name):
+        low, high, value = low**power, high**power, np.maximum(value, 1e-9) ** power
+    return (value - low) / (high - low)
 
 
 def from_unit(ranges: Ranges, points: Array) -> dict[str, Any]:

@@ -38,6 +38,16 @@ class SettingSampler:
             controls[self._focus[-1]] = self._near_focus(controls, self._focus[-1], across)
         return controls
 
+    def near_best(self, point: Array) -> Array:
+        """The point, drawn to the valley's floor at a small spot and a low phase."""
+        drawn = np.r_[point[:-1], 0.0]
+        for index, name in enumerate(self._ranges):
+            if name in ("laser_sigma_um", "gun_phase_deg"):
+                drawn[index] = 0.05 + 0.25 * point[index]
+            elif name in self._focus[-1:]:
+                drawn[index] = 0.4 + 0.2 * point[index]
+        return drawn
+
     def _near_focus(self, controls: dict[str, float], name: str, across: float) -> float:
         low, high = self._ranges[name]
         probes = low + (high - low) * np.array([0.25, 0.5, 0.75])

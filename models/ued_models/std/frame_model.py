@@ -10,10 +10,12 @@ from ued_autotune.physics.compiled import inlined, kernel
 from ued_models.std.cells import CELL_X, CELL_Y, DIRECT_ZONE, SIDE, VECTOR
 from ued_models.std.pattern import Pattern, Start
 
-# The parameters. Variances are the peaks', blur included. The background's terms follow, then
-# the electrons in the direct beam, in each strong peak, and in the weak peaks together.
+# The parameters. Variances are the peaks', blur included. SERIES starts the weights of Laguerre
+# polynomials from order 1, which give a peak a flat top or a hollow but leave its centre and sum alone.
+# The background's terms follow, then the electrons in the direct beam, in each strong peak, and in
+# the weak peaks together.
 CENTRE_X, CENTRE_Y, SCALE, VAR_X, VAR_Y, COV_XY, SCALE_VAR = range(7)
-BACKGROUND, HALO, DIRECT = 7, 14, 16
+SERIES, BACKGROUND, HALO, DIRECT = 7, 13, 20, 22
 _PEAK_REACH_SQUARED = 36.0
 
 
@@ -48,14 +50,19 @@ def peak_of(values: Array, pattern: Pattern, row: int) -> tuple[float, float, fl
     x, y = values[SCALE] * pattern.offsets[row, 0], values[SCALE] * pattern.offsets[row, 1]
     xx, xy, yy = values[VAR_X], values[COV_XY], values[VAR_Y]
     # Intensity slopes across the beam's directions, which pulls a wide peak inward.
-    steeper = values[SCALE] ** pattern.slope_powers[row]
-    slope_x, slope_y = steeper * pattern.slopes[row, 0], steeper * pattern.slopes[row, 1]
+    slope_x, slope_y = _slope(values, pattern, row)
     column = values[CENTRE_X] + x + (xx - pattern.blur_variance) * slope_x + xy * slope_y
     line = values[CENTRE_Y] + y + (yy - pattern.blur_variance) * slope_y + xy * slope_x
     smear = max(values[SCALE_VAR], -0.5 * min(xx, yy) / (x * x + y * y + 1))
     xx, xy, yy = xx + smear * x * x, xy + smear * x * y, yy + smear * y * y
     limit = 0.95 * math.sqrt(xx * yy)
     return column, line, xx, min(max(xy, -limit), limit), yy
+
+
+@inlined
+def _slope(values: Array, pattern: Pattern, row: int) -> tuple[float, float]:
+    steeper = values[SCALE] ** pattern.slope_powers[row]
+    return steeper * pattern.slopes[row, 0], steeper * pattern.slopes[row, 1]
 
 
 @kernel
@@ -76,7 +83,12 @@ def strong_intensities(values: Array, pattern: Pattern) -> Array:
 
 @kernel
 def fill_peaks(
-    jacobian: Array, values: Array, cells: Array, pattern: Pattern, with_weak: bool
+    jacobian: Array,
+    values: Array,
+    cells: Array,
+    pattern: Pattern,
+    with_weak: bool,
+    with_series: bool,
 ) -> None:
     """Every row of the Jacobian but the background's. The model is linear in those that follow.
 
@@ -86,7 +98,7 @@ def fill_peaks(
     for k in range(len(jacobian) - (not with_weak)):
         for n in range(0 if BACKGROUND <= k < DIRECT else count):
             jacobian[k, n] = 0
-    work = np.empty((6, count), np.float32)
+    work = np.empty((8 + BACKGROUND - SERIES, count), np.float32)
     for row in range(len(pattern.offsets) if with_weak else pattern.strong + 1):
         x0, y0, xx, xy, yy = peak_of(values, pattern, row)
         first, last = _lit_cells(
@@ -104,18 +116,28 @@ def fill_peaks(
         if row > pattern.strong:
             _add(jacobian[-1, first:last], f(pattern.intensities[row]), density)
             continue
+        electrons, fall = f(values[DIRECT + row]), density
+        if with_series and row:
+            # The slope pulls the Gaussian, but leaves a peak's edges and hollows where they were.
+            (slope_x, slope_y), squares = _slope(values, pattern, row), work[6]
+            for n in range(last - first):
+                pull = f(2 * slope_x) * (xs[n] - f(x0)) + f(2 * slope_y) * (ys[n] - f(y0))
+                squares[n] += pull * f(density[n] > 0)
+            _reshape(work, values, last - first)
+            fall = work[7]
+            for k in range(SERIES, BACKGROUND):
+                _add(jacobian[k, first:last], electrons, work[8 + k - SERIES])
         _add(jacobian[DIRECT + row, first:last], f(1), density)
         if row == 0:
             continue
-        electrons = f(values[DIRECT + row])
         for n in range(last - first):
-            light = electrons * density[n]
-            a[n] = f(0.5) * light * (u[n] * u[n] - a[n])
-            c[n] = f(0.5) * light * (v[n] * v[n] - c[n])
-            b[n] = light * (u[n] * v[n] - b[n])
+            light, steep = electrons * density[n], electrons * fall[n]
+            a[n] = f(0.5) * (steep * u[n] * u[n] - light * a[n])
+            c[n] = f(0.5) * (steep * v[n] * v[n] - light * c[n])
+            b[n] = steep * u[n] * v[n] - light * b[n]
         for n in range(last - first):
-            u[n] *= electrons * density[n]
-            v[n] *= electrons * density[n]
+            u[n] *= electrons * fall[n]
+            v[n] *= electrons * fall[n]
         x, y, square = pattern.offsets[row, 0], pattern.offsets[row, 1], values[SCALE] ** 2
         for k, term, factor in (
             (CENTRE_X, u, 1.0), (CENTRE_Y, v, 1.0), (SCALE, u, x), (SCALE, v, y),
@@ -144,9 +166,10 @@ def _lit_cells(cells: Array, x0: Any, y0: Any, reach_squared: Any) -> tuple[Any,
 def _unit_peak(
     work: Array, xs: Array, ys: Array, sides: Array, x0: Any, y0: Any, xx: Any, xy: Any, yy: Any
 ) -> None:
-    """Fill in a peak's density, C⁻¹r and C⁻¹, with C widened by each cell."""
+    """Fill in a peak's density, C⁻¹r, C⁻¹ and rᵀC⁻¹r, with C widened by each cell."""
     f = np.float32
     density, u, v, a, b, c = work[0], work[1], work[2], work[3], work[4], work[5]
+    squares = work[6]
     for n in range(len(xs)):
         wide_x, wide_y = xx + sides[n] ** 2 * f(1 / 12), yy + sides[n] ** 2 * f(1 / 12)
         inverse = f(1) / (wide_x * wide_y - xy * xy)
@@ -158,6 +181,27 @@ def _unit_peak(
     for n in range(len(xs)):
         square = min(u[n] * (xs[n] - x0) + v[n] * (ys[n] - y0), f(_PEAK_REACH_SQUARED))
         density[n] *= _bell(square) * f(square < f(_PEAK_REACH_SQUARED))
+        squares[n] = square
+
+
+@kernel
+def _reshape(work: Array, values: Array, count: int) -> None:
+    """Apply the series to a unit peak. Then come its fall with rᵀC⁻¹r / 2, and each term's light."""
+    f, density, squares, fall = np.float32, work[0], work[6], work[7]
+    before, last, summed = np.empty((3, count), np.float32)
+    for n in range(count):
+        before[n], last[n] = 0, density[n]
+        fall[n], summed[n] = density[n], density[n]
+    for k in range(SERIES, BACKGROUND):
+        order, weight, term = k - SERIES + 1, f(values[k]), work[8 + k - SERIES]
+        rise, drop = f(2 * order - 1), f(order - 1)
+        for n in range(count):
+            term[n] = ((rise - f(0.5) * squares[n]) * last[n] - drop * before[n]) / f(order)
+        for n in range(count):
+            before[n], last[n], summed[n] = last[n], term[n], summed[n] + term[n]
+        for n in range(count):
+            density[n] += weight * term[n]
+            fall[n] += weight * summed[n]
 
 
 @kernel

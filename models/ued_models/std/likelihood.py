@@ -18,6 +18,7 @@ from ued_models.std.frame_model import (
     HALO,
     SCALE,
     SCALE_VAR,
+    SERIES,
     VAR_X,
     VAR_Y,
     fill_background,
@@ -27,50 +28,72 @@ from ued_models.std.frame_model import (
 from ued_models.std.pattern import Pattern, Start
 
 _MOST_STEPS = 24
+# Wide peaks touch the mask, the edge and each other, where a wrong shape passes for a shift.
+RESHAPE_FROM, _SERIES_CHI2, _SERIES_RMS = 0.06, 25.0, 0.4
 _DIRECT_DOUBT = 0.5  # the direct beam's wings are bright and not Gaussian: they get little weight
 
 
 class Fit(NamedTuple):
     values: Array  # in the order of `frame_model`
     errors: Array
-    cell_rows: Array  # RESIDUAL, VARIANCE and WINGS of each cell
+    cell_rows: Array  # RESIDUAL, VARIANCE, WINGS and RESHAPED of each cell
     signal: float  # incident electrons that diffract
     signal_error: float
     is_settled: bool
 
 
-# In electrons a pixel. WINGS is the light that the model gives to the direct beam and its halo.
-RESIDUAL, VARIANCE, WINGS = range(3)
+# In electrons a pixel. WINGS is the light that the model gives to the direct beam and its halo,
+# and RESHAPED the light that the series adds to the Gaussian peaks.
+RESIDUAL, VARIANCE, WINGS, RESHAPED = range(4)
 
 
-def fit_gaussian(cells: Array, counts: Counts, pattern: Pattern, start: Start) -> Fit:
-    """Fisher scoring from `start`: first the linear parameters alone, then all of them."""
-    return Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance))
+def fit_gaussian(
+    cells: Array, counts: Counts, pattern: Pattern, start: Start, reshape_from: float = RESHAPE_FROM
+) -> Fit:
+    """Fisher scoring from `start`: first the linear parameters alone, then all of them.
+
+    Peaks wider than `reshape_from` of their spacing get the series too, if they are not Gaussian.
+    """
+    is_wide = math.sqrt(start.width_x * start.width_y) > reshape_from * pattern.spacing
+    return Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance, is_wide))
 
 
 @kernel
 def _fit(
-    cells: Array, pattern: Pattern, start: Start, shot_factor: float, read_variance: float
+    cells: Array,
+    pattern: Pattern,
+    start: Start,
+    shot_factor: float,
+    read_variance: float,
+    is_wide: bool,
 ) -> tuple[Array, Array, Array, float, float, bool]:
     values, prior_mean, prior_rms = _first_guess(cells, pattern, start)
     jacobian = np.empty((len(values), cells.shape[1]), np.float32)
     cell_rows, normal = (
-        np.empty((3, cells.shape[1]), np.float32),
+        np.empty((4, cells.shape[1]), np.float32),
         np.empty((len(values), len(values))),
     )
     fill_background(jacobian, cells, pattern, start)
-    is_near = False
+    is_near, is_reshaped, covariance = False, False, normal
     for step in range(_MOST_STEPS + 1):
-        fill_peaks(jacobian, values, cells, pattern, not is_near)
+        fill_peaks(jacobian, values, cells, pattern, not is_near, is_wide)
         _compare(cell_rows, jacobian, values, cells, shot_factor, read_variance, step == 0)
         # Close to the end, the information hardly changes from step to step.
         pull = _fill_normal(normal, jacobian, cell_rows, is_near)
+        is_freed = is_wide and step > 1 and not is_reshaped and _is_misshapen(normal, pull)
+        if is_freed:
+            prior_rms[SERIES:BACKGROUND], is_reshaped = _SERIES_RMS, True
+            # The series can change the size too, and two ways to do that would converge slowly.
+            prior_mean[VAR_X] = min(values[VAR_X], 0.9 * start.width_x**2)
+            prior_rms[VAR_X] = math.sqrt(covariance[VAR_X, VAR_X])
         covariance, change = _solve(normal, pull, values, prior_mean, prior_rms)
         if step == _MOST_STEPS or math.isnan(change[0]):
             break
-        if step > 1 and _settled(values, change, covariance, 1.0):
+        if step > 1 and not is_freed and _settled(values, change, covariance, 1 + 4 * is_reshaped):
             break
-        is_near = step > 0 and _settled(values, change, covariance, 20.0)
+        is_near = step > 0 and not is_freed and _settled(values, change, covariance, 20.0)
+        if step == 0:
+            prior_rms[:SERIES] = 1e9
         _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
     intensities = strong_intensities(values, pattern)
     signal, signal_error = _signal(values, covariance, intensities)
@@ -83,6 +106,14 @@ def _fit(
     # Close enough for the shape network, even if the steps ran out.
     is_settled = _settled(values, change, covariance, 20.0)
     return values, errors, cell_rows, signal, max(signal_error, information**-0.5), is_settled
+
+
+@kernel
+def _is_misshapen(normal: Array, pull: Array) -> bool:
+    chi2 = 0.0
+    for k in range(SERIES, BACKGROUND):
+        chi2 += pull[k] ** 2 / normal[k, k]
+    return chi2 > _SERIES_CHI2
 
 
 @kernel
@@ -127,9 +158,13 @@ def _compare(
     """Fill in `cell_rows`."""
     f, count = np.float32, cells.shape[1]
     residuals, variances, wings = cell_rows[RESIDUAL], cell_rows[VARIANCE], cell_rows[WINGS]
-    means, areas, direct = cells[MEAN], cells[AREA], jacobian[DIRECT]
+    means, areas, direct, reshaped = cells[MEAN], cells[AREA], jacobian[DIRECT], cell_rows[RESHAPED]
     for n in range(count):
-        residuals[n], wings[n] = means[n], 0
+        residuals[n], wings[n], reshaped[n] = means[n], 0, 0
+    for k in range(SERIES, BACKGROUND):
+        row, value = jacobian[k], f(values[k])
+        for n in range(count):
+            reshaped[n] += value * row[n]
     for k in range(BACKGROUND, len(values)):
         row, value, is_wing = jacobian[k], f(values[k]), f(HALO <= k <= DIRECT)
         for n in range(count):
@@ -198,14 +233,12 @@ def _take_step(
     prior_mean: Array,
     prior_rms: Array,
 ) -> None:
-    """Move `values`, free the peaks' shape, and expect each peak to be as bright as the others say."""
+    """Move `values`, and expect each peak to be as bright as the others say."""
     fraction = _safe_fraction(
         values, change, math.hypot(pattern.offsets[1, 0], pattern.offsets[1, 1])
     )
     for k in range(len(values)):
         values[k] += fraction * change[k]
-    for k in range(BACKGROUND):
-        prior_rms[k] = 1e9
     intensities = strong_intensities(values, pattern)
     signal = _signal(values, covariance, intensities)[0]
     for row in range(len(values) - DIRECT):
@@ -233,7 +266,7 @@ def _signal(values: Array, covariance: Array, intensities: Array) -> tuple[float
 
 @kernel
 def _settled(values: Array, change: Array, covariance: Array, slack: float) -> bool:
-    for k in range(7):
+    for k in range(SERIES):
         # A beam that is not Gaussian converges slowly, and the shape network takes up the rest.
         enough = 1e-3 * values[k] if k in (VAR_X, VAR_Y) else 0.0
         if not abs(change[k]) <= slack * max(0.2 * math.sqrt(covariance[k, k]), enough):

@@ -20,6 +20,7 @@ from ued_models.std.pattern import expected_pattern
 
 _FRAMES_PER_RUN, _TRACKED_SHARE = 10, 0.6
 _OWN_WIDTH_SHARE = 0.4  # of tracked beams: not stretched to another divergence and spread
+_TUNED_SHARE = 0.15  # of tracked beams: like those that a tuned machine gives all day
 _LUMPY_SHARE = 0.15  # of tracked beams: drawn from their macro-particles alone
 
 
@@ -137,7 +138,10 @@ def _tracked_shapes(
     sampler, tracker = SettingSampler(site), Tracker(site.beamline.made_round())
     lever = site.camera.r11_per_r12
     for _ in range(1000):
-        bunch = tracker.track(sampler.controls(rng.random(sampler.dimensions)))
+        point = rng.random(sampler.dimensions)
+        bunch = tracker.track(
+            sampler.controls(sampler.near_best(point) if rng.random() < _TUNED_SHARE else point)
+        )
         if (beam := bunch.beam(lever)).peak_width_urad < 2 * ranges.divergence_urad[1]:
             is_lumpy = rng.random() < _LUMPY_SHARE
             rays = Rays.of(dataclasses.replace(bunch, is_round=False) if is_lumpy else bunch)

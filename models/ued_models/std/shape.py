@@ -11,7 +11,7 @@ from ued_models.std import frame_model as at
 from ued_models.std.cells import AREA, CELL_X, CELL_Y, DIRECT_ZONE, NEAREST, SIDE
 from ued_models.std.counts import Counts
 from ued_models.std.frame_model import peak_of, strong_intensities
-from ued_models.std.likelihood import RESIDUAL, VARIANCE, WINGS, Fit
+from ued_models.std.likelihood import RESHAPED, RESIDUAL, VARIANCE, WINGS, Fit
 from ued_models.std.pattern import Pattern
 
 # The estimates. SIZE and ELLIPTICITY are the mean and half the difference of the logarithms of
@@ -74,13 +74,16 @@ def _describe(
     lumpy = uneven = 0.0
     for ring in range(RINGS):
         residual, variance, area = sums[ring, 0], sums[ring, 1], sums[ring, 2]
-        score = residual[0] / math.sqrt(variance[0] + 1e-9)
+        score, departure = (
+            residual[0] / math.sqrt(variance[0] + 1e-9),
+            residual[0] + sums[ring, 3, 0],
+        )
         for k in range(HARMONICS):
             harmonics[0, k, ring] = residual[k + 1] / math.sqrt(variance[k + 1] + 1e-9)
             # A ring that the mask cuts lets the round residuals pass for others.
             harmonics[0, k, RINGS + ring] = area[k + 1] * score / (area[0] + 1e-9)
-        profile[0, ring] = math.asinh(score / 2)
-        profile[0, RINGS + ring] = math.asinh(residual[0] * _LEVERS[ring] * 2 / expected[1])
+        profile[0, ring] = math.asinh(departure / math.sqrt(variance[0] + 1e-9) / 2)
+        profile[0, RINGS + ring] = math.asinh(departure * _LEVERS[ring] * 2 / expected[1])
         lumpy, uneven = lumpy + residual[-1] ** 2 / (variance[-1] + 1e-9), uneven + score**2
     for n, wing in enumerate(_wing_means(values, cell_rows, cells, pattern).flat):
         profile[0, 2 * RINGS + n] = math.asinh(wing * spacing**4 / variance_px / expected[0])
@@ -178,12 +181,12 @@ def _wing_means(values: Array, cell_rows: Array, cells: Array, pattern: Pattern)
 
 @kernel
 def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) -> Array:
-    """Ring × (residual, variance, area) × harmonic, over all strong peaks.
+    """Ring × (residual, variance, area, reshaped light) × harmonic, over all strong peaks.
 
     The harmonics are: round; x; y; outward; x² − y²; outward² − sideways²; and a threefold one,
     which no beam has, to gauge how lumpy the peaks are.
     """
-    sums = np.zeros((RINGS + 1, 3, HARMONICS + 2))
+    sums = np.zeros((RINGS + 1, 4, HARMONICS + 2))
     peaks = [peak_of(values, pattern, row) for row in range(pattern.strong + 1)]
     for n in range(cells.shape[1]):
         row, area = int(cells[NEAREST, n]), cells[AREA, n]
@@ -206,6 +209,7 @@ def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) 
         inner, residual, variance = int(ring), cell_rows[RESIDUAL, n], cell_rows[VARIANCE, n]
         for step in range(2):
             index, part = np.uint64(inner + step), area * abs(inner + 1 - step - ring)
+            sums[index, 3, 0] += part * cell_rows[RESHAPED, n]
             for k in range(HARMONICS + 2):
                 sums[index, 0, k] += terms[k] * part * residual
                 sums[index, 1, k] += (terms[k] * part) ** 2 * variance

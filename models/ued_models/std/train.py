@@ -14,6 +14,7 @@ from ued_models.dataset import joined, part_count
 from ued_models.layers import arrays_of
 from ued_models.std.correction import TAIL_DEGREES, corrections
 from ued_models.std.examples import make_examples
+from ued_models.std.likelihood import RESHAPE_FROM
 from ued_models.std.networks import StdNetworks
 from ued_models.std.pattern import optics
 from ued_models.std.recipe import StdRecipe
@@ -86,5 +87,6 @@ def train_std(
         "site": recipe.site.name,
         "sample": recipe.site.sample.cif.name,
         "fits": optics(recipe.site),
+        "reshape_from": RESHAPE_FROM,
     }
     return save_model(folder, "std", arrays_of(model), card)

@@ -1,6 +1,7 @@
 """A crystal from its CIF, and its structure factors for electrons."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from ued_autotune.core.imaging import Sample
 from ued_autotune.core.units import Array
 
 MOST_REFLECTIONS = 200_000
+_LARGEST_CIF_BYTES = 32 * 2**20
+_NUMERIC_TAG = re.compile(
+    r"_(cell_(length|angle)|atom_site_(aniso_)?(fract|occupancy|[ub]_))", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -134,9 +139,20 @@ def load_crystal(sample: Sample) -> Crystal:
     return Crystal(np.array(structure.cell.orth.mat.tolist()).T, species)
 
 
+def _check_numbers(block: gemmi.cif.Block) -> None:
+    """gemmi would take a number that it cannot read, such as 0,62, for one that is not given."""
+    for item in block:
+        for tag in item.loop.tags if item.loop else (item.pair or ())[:1]:
+            for value in block.find_values(tag) if _NUMERIC_TAG.match(tag) else ():
+                if not gemmi.cif.is_null(value) and math.isnan(gemmi.cif.as_number(value)):
+                    raise ValueError(f"{tag} = {value} is not a number with a decimal point")
+
+
 def _read_structure(path: Path) -> gemmi.SmallStructure:
     try:
-        blocks = gemmi.cif.read_string(read_text(path))
+        blocks = gemmi.cif.read_string(read_text(path, _LARGEST_CIF_BYTES))
+        for block in blocks:
+            _check_numbers(block)
         found = [gemmi.make_small_structure_from_block(block) for block in blocks]
     except (ValueError, RuntimeError) as error:
         raise InputError(f"{path}: not a valid CIF: {error}") from None
