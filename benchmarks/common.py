@@ -48,9 +48,10 @@ def command(*arguments, **options):
 def run_parts(description, parts):
     """Run those of the named functions that the command line asks for, with BLAS on one thread."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("parts", nargs="+", choices=[*parts, "all"])
     threadpool_limits(1)
-    for part in parser.parse_args().parts:
+    asked = parser.parse_args().parts
+    for part in parts if "all" in asked else asked:
         parts[part]()
 
 

@@ -4,7 +4,8 @@
 
 The Cramér–Rao bound is that of the six properties and the charge, with the background, the
 intensities and the camera known exactly. It comes from differences of the renderer's own image,
-with Gaussian noise of the Poisson and read variance.
+with Gaussian noise of the Poisson and read variance. A second bound, for comparison, leaves unknown
+what we must not rely on: how far a pump has dimmed the peaks, and the level of the background.
 """
 
 import tempfile
@@ -25,10 +26,11 @@ from ued_models.std.recipe import BeamRanges
 
 SITE, SEED = ued.load_site(), 50_000
 RENDERER = Renderer(SITE.sample, SITE.camera)
+CLEAR = Renderer(SITE.sample, revised(SITE.camera, background_fraction=0.0))
 
 
 def cramer_rao(beam):
-    """The least rms error of each of MEASURED."""
+    """The least rms error of each of MEASURED: the bound, and the second bound."""
     width = beam.divergence_x_urad
     steps = dict(
         zip(
@@ -47,9 +49,13 @@ def cramer_rao(beam):
         )
         # The image is linear in the spread's square, which is what a small spread must be stepped in.
         slopes.append((above - below) / (high - low if step else (high**2 - low**2) / (2 * value)))
-    variance, slopes = RENDERER.electrons(beam).ravel() + 9 + 1 / 12, np.array(slopes)
+    light = RENDERER.electrons(beam).ravel()
+    slopes += [
+        light - each.ravel() for each in (RENDERER.electrons(beam, 0.2), CLEAR.electrons(beam))
+    ]
+    variance, slopes = light + 9 + 1 / 12, np.array(slopes)
     information = slopes * (1 / variance + 0.5 / variance**2) @ slopes.T
-    return np.sqrt(np.diag(np.linalg.inv(information)))[:6]
+    return [np.sqrt(np.diag(np.linalg.inv(information[:n, :n])))[:6] for n in (7, 9)]
 
 
 def gaussian_beams(rng, count):
@@ -94,10 +100,10 @@ def accuracy(beams, count):
                     values,
                     misses,
                     [found.error(name) for name in MEASURED],
-                    cramer_rao(ued.GaussianBeam(*values, charge_pc)),
+                    *cramer_rao(ued.GaussianBeam(*values, charge_pc)),
                 ]
             )
-    values, misses, errors, least = np.array(rows).transpose(1, 0, 2)
+    values, misses, errors, least, second = np.array(rows).transpose(1, 0, 2)
 
     def rms(ratios):
         return np.sqrt(np.nanmean(ratios**2, axis=0))
@@ -112,6 +118,7 @@ def accuracy(beams, count):
         ["", *MEASURED],
         [
             ["rms of miss / bound", *rms(misses / least)],
+            ["rms of miss / second bound", *rms(misses / second)],
             ["1σ covers, %", *covered(1)],
             ["2σ covers, %", *covered(2)],
         ],

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from common import run_parts, seconds, show
-from retraining import PAPER_WIDTHS
+from paper_gts import FOUR_LAYERS
 from tuning import machine_and_start, tuned
 
 import ued_autotune as ued
@@ -66,7 +66,7 @@ def speed():
     gts, count = GtsModel(SITE), 200_000
     knobs = np.random.default_rng(0).uniform(gts.low, gts.high, (count, len(gts.low)))
     beams = {name: gts.predict(knobs)[name] for name in SEEN} | {CHARGE: knobs[:, -1]}
-    paper, rows = perceptron(*PAPER_WIDTHS).requires_grad_(False), torch.rand(count, 6)
+    paper, rows = perceptron(*FOUR_LAYERS).requires_grad_(False), torch.rand(count, 6)
     torch.set_num_threads(1)
     times = {
         "ours, beam to knobs": seconds(lambda: gts.invert(beams), 5),

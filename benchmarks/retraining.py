@@ -15,8 +15,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 from common import show
+from paper_gts import direct_inverse
 from tuning import unseen_physics
 
 import ued_autotune as ued
@@ -32,11 +32,8 @@ from ued_autotune.procedures.teach import measure_lessons
 from ued_autotune.tuning.adaptation import Adapter
 from ued_models import store
 from ued_models.gts.model import GtsModel
-from ued_models.layers import perceptron
-from ued_models.training import Trainer, split_rows
 
 SITE, SEED, PAPER_SETTINGS = ued.load_site(), 50_000, 10_000
-PAPER_WIDTHS = (6, 200, 200, 200, 24, 6)  # 86,774 parameters, against the paper's 87,094
 
 
 @cache
@@ -53,37 +50,11 @@ def labelled(settings):
 
 
 def papers_inverse(visits):
-    """The paper's four-layer network, from the six properties straight to the six knobs."""
-    trainer = Trainer()
     beams = np.array([[getattr(visit.beam, name) for name in MEASURED] for visit in visits])
-    knobs = np.array([visit.setting[:6] for visit in visits])
-    inputs, targets = (
-        trainer.tensor((each - each.mean(0)) / each.std(0)) for each in (beams, knobs)
+    infer = direct_inverse(beams, np.array([visit.setting[:6] for visit in visits]))
+    return lambda beam: dict(
+        zip(SITE.tuned_knobs, infer(list(beam.values())).tolist(), strict=True)
     )
-    with trainer.session():
-        network = perceptron(*PAPER_WIDTHS)
-        trainer.fit(
-            "",
-            network,
-            lambda rows: (network(inputs[rows]) - targets[rows]).square().mean(),
-            split_rows(len(beams)),
-            100,
-        )
-
-    def infer(beam):
-        with torch.no_grad():
-            scaled = network(
-                trainer.tensor((np.array(list(beam.values())) - beams.mean(0)) / beams.std(0))
-            )
-        return dict(
-            zip(
-                SITE.tuned_knobs,
-                (scaled.numpy() * knobs.std(0) + knobs.mean(0)).tolist(),
-                strict=True,
-            )
-        )
-
-    return infer
 
 
 def judged(infer, wanted, home):

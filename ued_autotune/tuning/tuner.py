@@ -19,6 +19,8 @@ from ued_autotune.tuning.posterior import Belief, Posterior
 
 FIRST_FRAMES = 32
 _FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
+# A machine that is remembered needs so few settings that each must pin down the pointing.
+_FRAMES_IF_REMEMBERED, _PRICE_IF_REMEMBERED = 120, 0.06
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
 _WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
@@ -125,11 +127,11 @@ class Tuner:
         )
 
     def _next(self, visits: Sequence[Visit]) -> Measure | Finish:
-        here = visits[-1]
+        here, remembers = visits[-1], self.posterior.remembers
         if self._scan_points:
             knob, point = self._scan_points.pop()
             return self._measure(
-                point, "scan", knob, _MORE_FRAMES if self.posterior.remembers else _FRAMES
+                point, "scan", knob, _FRAMES_IF_REMEMBERED if remembers else _FRAMES
             )
         if not here.beam.ok:
             return self._search(visits)
@@ -138,6 +140,9 @@ class Tuner:
         )
         if may_predict and self._gain(here.setting, self._bold, 0.0) > _READY_TO_SCAN:
             return self._measure(self._short_of_bold(), "predict")
+        if remembers and here.frames < _FRAMES_IF_REMEMBERED:
+            frames = _FRAMES_IF_REMEMBERED - here.frames
+            return Measure(here.knobs, frames, here.stage, here.predicted)
         has_merit = any(want.kind in ("min", "max") for want in self._wants)
         has_room = self._max_settings - len(visits) >= 4 and self._scans < _MOST_SCANS
         scan = (
@@ -146,13 +151,14 @@ class Tuner:
             and self._planner.scan(self._wants, self.posterior.members, self._bold)
         )
         if scan and (
-            not (self._scans or self.posterior.remembers)
+            not (self._scans or remembers)
             or scan.regret > _WORTH_A_SCAN
-            or self._gain(self._careful, self._bold, 0.0) > _PRICE_OF_CAUTION
+            or self._gain(self._careful, self._bold, 0.0)
+            > (_PRICE_IF_REMEMBERED if remembers else _PRICE_OF_CAUTION)
         ):
             self._scans += 1
             points, seen = list(scan.points), np.array([v.setting[scan.knob] for v in visits])
-            if self.posterior.remembers:  # one point updates it: the one that is most news
+            if remembers:  # one point updates it: the one that is most news
                 points = [max(points, key=lambda point: np.abs(seen - point[scan.knob]).min())]
             self._scan_points = [(list(self._site.knobs)[scan.knob], point) for point in points]
             return self._next(visits)
@@ -190,7 +196,7 @@ class Tuner:
         margins = judgement.margins(self._planner, self._wants, members, here)
         unsure = [each for each in margins.values() if each.miss + SURE_SIGMAS * each.doubt > 0]
         # Well off the middle, a small move is quicker than the frames that would settle it.
-        is_off = any(each.miss > -0.4 and each.miss + 1 > 2 * each.doubt for each in unsure)
+        is_off = any(each.miss > -0.25 and each.miss + 1 > 2 * each.doubt for each in unsure)
         there, now = self._planner.cost(
             self._wants, members, np.array([self._careful, here.setting])
         )
