@@ -1,12 +1,13 @@
 """An imperfect machine: hidden calibration errors, an operator's last setting, and jitter."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from ioc_sim.shots import POINTING_JITTER_URAD, Bursts, Delivery
 from ued_autotune.core.beam import TrackedBeam
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.knobs import Knobs
@@ -16,7 +17,6 @@ from ued_autotune.physics.diffraction.renderer import Rays, Renderer
 from ued_autotune.physics.tracking.bunch import Bunch
 from ued_autotune.physics.tracking.tracker import Resolution, Tracker
 
-POINTING_JITTER_URAD = 36.0
 _AMPLITUDE_JITTER_REL, _PHASE_JITTER_DEG, _CHARGE_JITTER_REL = 2e-4, 0.1, 0.01
 _PUMP_DIMMING = 0.2
 # Each knob's error wanders as a sum of slow waves: in a day, by about this many σ of its calibration.
@@ -25,15 +25,6 @@ _LARGEST_ERROR_SIGMAS = 3.0
 _START_DIVERGENCE_URAD, _START_ENERGY_MEV = (100.0, 200.0), (2.97, 3.09)
 _START_TRIES = 400
 _NO_RAYS = Rays(np.zeros((6, 0)))
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """The beam at one setting: the truth without jitter, and how one σ of each jitter changes it."""
-
-    truth: TrackedBeam
-    rays: Rays
-    responses: Array
 
 
 class SimulatedMachine:
@@ -55,8 +46,6 @@ class SimulatedMachine:
         # Other particles than the models were trained on.
         self._tracker = Tracker(site.beamline, Resolution(particles=4000, seed=seed + 1))
         self._renderer = Renderer(site.sample, site.camera, seed)
-        self._kept: tuple[Delivery, float, Array] | None = None
-        self._left = 0
 
     @property
     def is_slow(self) -> bool:
@@ -136,45 +125,14 @@ class SimulatedMachine:
     ) -> Array:
         """One shot's frame. A `burst` of shots share one drawing, each with its own pointing and noise."""
         dimming = _PUMP_DIMMING * pump_on if sample_in else 1.0
-        if burst == 1 or not beam_on:
-            rays = self._jittered(delivery, POINTING_JITTER_URAD) if beam_on else _NO_RAYS
-            return self._renderer.frame(rays, self._shots, dimming)
-        camera, (renderer, margin) = self.site.camera, self._with_margin
-        if not (
-            self._kept and self._kept[0] is delivery and self._kept[1] == dimming and self._left
-        ):
-            # Shots move by whole pixels, so the drawing's own jitter fills in between them.
-            rays = self._jittered(delivery, min(camera.pixel_urad, POINTING_JITTER_URAD) / 2)
-            self._kept, self._left = (delivery, dimming, renderer.electrons(rays, dimming)), burst
-        self._left -= 1
-        rms_px = np.sqrt(max((POINTING_JITTER_URAD / camera.pixel_urad) ** 2 - 1 / 3, 0))
-        top, left = margin + self._shots.normal(0, rms_px, 2).round().clip(-margin, margin).astype(
-            int
-        )
-        electrons = self._kept[2][top : top + camera.height_px, left : left + camera.width_px]
-        return self._renderer.detector.expose(
-            electrons * self._renderer.detector.is_open, self._shots
-        )
-
-    def _jittered(self, delivery: Delivery, pointing_urad: float) -> Rays:
-        rows = delivery.rays.rows.copy()
-        for response in delivery.responses:
-            rows += self._shots.standard_normal() * response
-        rows[:2] += self._shots.normal(0, pointing_urad, (2, 1))
-        return Rays(rows)
+        if burst > 1 and beam_on:
+            return self._bursts.frame(delivery, dimming, burst)
+        rays = delivery.jittered(self._shots, POINTING_JITTER_URAD) if beam_on else _NO_RAYS
+        return self._renderer.frame(rays, self._shots, dimming)
 
     @cached_property
-    def _with_margin(self) -> tuple[Renderer, int]:
-        """Draws beyond the frame's edges and behind its mask."""
-        camera = self.site.camera
-        margin = int(4 * POINTING_JITTER_URAD / camera.pixel_urad) + 1
-        wider = {
-            "width_px": camera.width_px + 2 * margin,
-            "height_px": camera.height_px + 2 * margin,
-            "centre_px": tuple(each + margin for each in camera.axis_px),
-        }
-        unmasked = {"hole_radius_urad": 0.0, "block": None, "pixel_maps": None}
-        return Renderer(self.site.sample, camera.model_copy(update=wider | unmasked)), margin
+    def _bursts(self) -> Bursts:
+        return Bursts(self.site, self._renderer.detector, self._shots)
 
 
 def _in_common(bunches: list[Bunch]) -> list[Bunch]:

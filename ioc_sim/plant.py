@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ioc_sim.machine import Delivery, SimulatedMachine
+from ioc_sim.machine import SimulatedMachine
+from ioc_sim.shots import Delivery
 from ued_autotune.core.knobs import Knobs
 from ued_autotune.core.units import Array
 

@@ -41,6 +41,16 @@ def test_error_bars_are_honest_and_near_the_counting_limit(diagnoser, renderer):
     assert shots[0].signal_rel == pytest.approx(1, abs=0.02)
 
 
+def test_following_a_live_beam_reads_what_a_search_does_however_it_jumps(diagnoser, renderer):
+    rng = np.random.default_rng(909)
+    for jump_urad in (0, 0, 0, 150, 150, -300, 600, 0, 1250, 0, 914, 0):
+        x, y = jump_urad + rng.normal(0, 36, 2)
+        frame = renderer.frame(GaussianBeam(x, y, energy_mev=3 + jump_urad / 3000), rng)
+        followed, searched = diagnoser.follow(frame), diagnoser(frame)
+        assert followed.status == searched.status
+        assert not searched.ok or np.abs(sigmas(followed, searched)).max() < 0.7
+
+
 def test_a_spread_too_small_to_see_is_a_bound(diagnoser, renderer):
     found = diagnoser(
         renderer.frame(replace(BEAM, energy_spread_rel=3e-4), np.random.default_rng(0))

@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import closing
+from unittest.mock import Mock, call
 
 import numpy as np
 import pytest
@@ -29,7 +30,9 @@ def _impatient(monkeypatch):
 
 def test_each_frame_is_one_exposure_although_done_comes_before_idle(site):
     with closing(EpicsMachine(site)) as machine, closing(machine.frames()) as source:
+        write = machine.channels.write = Mock(wraps=machine.channels.write)
         frames = list(itertools.islice(source, 6))
+        assert write.mock_calls.count(call(CAM + "cam1:Acquire", 1)) == 6  # none was lost
     assert np.diff([frame.number for frame in frames]).tolist() == [1] * 5
     assert len({frame.pixels.tobytes() for frame in frames}) == 6
     until(lambda: get(CAM + "cam1:ImageMode_RBV")["value"] == 2)  # as it was found

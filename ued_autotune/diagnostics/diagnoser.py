@@ -25,7 +25,7 @@ from ued_models.std.conversion import beam_of
 from ued_models.std.correction import corrected
 from ued_models.std.counts import Counts
 from ued_models.std.likelihood import Fit, fit_gaussian
-from ued_models.std.pattern import Start, expected_pattern, optics
+from ued_models.std.pattern import Pattern, Start, expected_pattern, optics
 from ued_models.std.shape import describe_shape
 from ued_models.store import SHIPPED, read_card, read_model, whole_card
 
@@ -54,6 +54,7 @@ class Diagnoser(Reader):
         self.card, weights = read_model(site, "std", folder)
         with whole_card(self.card):
             check_card(self.card, site)
+        self._lately: Start | None = None
         # The shape network must be shown the kind of fit that it was trained on.
         self._reshape_from = self.card.get("reshape_from", math.inf)
         self._peak, self._polar, self._shape = (
@@ -63,6 +64,16 @@ class Diagnoser(Reader):
     def __call__(self, frame: Array, charge_pc: float | None = None) -> Beam:
         electrons = self.electrons(frame)
         return self.beam(self.read(self.counter.counts(electrons), electrons), charge_pc)
+
+    def follow(self, frame: Array, charge_pc: float | None = None) -> Beam:
+        """It looks first where the pattern has lately been, which saves searching for it."""
+        electrons, near = self.electrons(frame), self._lately
+        counts = self.counter.counts(electrons)
+        reading = self.read(counts, electrons, near)
+        if near and not (reading.status == OK and _is_near(reading, near, self.pattern)):
+            reading, near = self.read(counts, electrons), None
+        self._lately = _followed(near, reading) if reading.status == OK else None
+        return self.beam(reading, charge_pc)
 
     def with_scene(self, frame: Array, charge_pc: float | None = None) -> tuple[Beam, Scene | None]:
         electrons = self.electrons(frame)
@@ -111,12 +122,14 @@ class Diagnoser(Reader):
         charge_pc = self.charge_or_usual(charge_pc)
         return beam_of(reading.estimates, reading.errors, self.pattern, self.site.camera, charge_pc)
 
-    def read(self, counts: Counts, electrons: Array | None = None) -> Reading:
+    def read(
+        self, counts: Counts, electrons: Array | None = None, near: Start | None = None
+    ) -> Reading:
         """`electrons`, the single shot behind `counts`, is looked at for saturation."""
         start = views.refined(
             counts,
             self.pattern,
-            locate(counts, self.pattern, self._search),
+            near or locate(counts, self.pattern, self._search),
             self._peak,
             self._polar,
         )
@@ -150,6 +163,22 @@ class Diagnoser(Reader):
                 break
             start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y))
         return cells, fit
+
+
+def _is_near(reading: Reading, near: Start, pattern: Pattern) -> bool:
+    """Within what the brightest-peak network was trained to correct."""
+    x, y = reading.estimates[:2].tolist()
+    return (
+        math.hypot(x - near.x, y - near.y) < views.crop_cell(pattern) + reading.coarse_width_px / 3
+    )
+
+
+def _followed(near: Start | None, reading: Reading) -> Start:
+    """The mean of the last few shots, which is nearer to the next one than the last is."""
+    x, y, log_scale = reading.estimates[:3].tolist()
+    if near:
+        x, y = near.x + (x - near.x) / 8, near.y + (y - near.y) / 8
+    return Start(x, y, math.exp(log_scale))
 
 
 def check_card(card: dict[str, Any], site: Site) -> None:

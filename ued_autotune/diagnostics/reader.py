@@ -31,6 +31,10 @@ class Reader(ABC):
     def average(self, frames: Iterable[Array], charge_pc: float | None = None) -> Beam:
         """One beam from several shots, whose jitter widens nothing."""
 
+    def follow(self, frame: Array, charge_pc: float | None = None) -> Beam:
+        """The next frame of a live camera, for one thread alone."""
+        return self(frame, charge_pc)
+
     def with_scene(self, frame: Array, charge_pc: float | None = None) -> tuple[Beam, Scene | None]:
         return self(frame, charge_pc), None
 

@@ -69,7 +69,7 @@ class Feed:
                     beam, self.scene = self.diagnoser.with_scene(frame.pixels, self.charge_pc)
                     self._scene_s = now_s
                 else:
-                    beam = self.diagnoser(frame.pixels, self.charge_pc)
+                    beam = self.diagnoser.follow(frame.pixels, self.charge_pc)
                 self._pass_on(Shot(frame, beam), now_s)
                 if self.stopping.is_set() or triggers != machine.may_trigger:
                     return

@@ -51,6 +51,8 @@ class Detector:
         counts = _noisy_counts(
             electrons.reshape(-1), np.uint64(rng.integers(2**63)), _NORMALS, levels
         )
+        if not (camera.stray_hits or len(self._hot)):
+            return counts.reshape(camera.shape)
         hits = rng.integers(counts.size, size=rng.poisson(camera.stray_hits))
         hit_counts = rng.exponential(camera.stray_hit_counts, len(hits))
         for pixels, extra in ((self._hot, self._hot_counts), (hits, hit_counts)):
