@@ -72,7 +72,10 @@ def _steering_left(machine, knobs):
     """The share of the laser's travel that is left once it has centred the pointing."""
     if machine.site.beamline.is_aligned:
         return 1.0
-    quick, steerers = machine.made_round(), [machine.site.knob_for(control) for control in STEERING]
+    quick, steerers = (
+        machine.made_round(200),
+        [machine.site.knob_for(control) for control in STEERING],
+    )
     reach = np.array([machine.site.knobs[name].limits[1] for name in steerers])
     beams = [
         quick.truth(knobs | dict(zip(steerers, at * reach, strict=True))) for at in np.eye(3)[:, 1:]

@@ -1,14 +1,13 @@
 """Tuning many simulated machines from frames, in virtual time, judged by the simulator's truth.
 
-    python benchmarks/tuning.py usual --first-seed 50000 --seeds 100
+    python benchmarks/tuning.py usual --first-seed 70000 --seeds 100
 
-Seeds below 50,000 were used in development.
+Seeds below 70,000 were used in development.
 """
 
 import argparse
 import json
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -80,64 +79,56 @@ def tuned(hardware, folder, tell=None, goal=None):
 
 
 def tune_one(scenario, verbose, seed):
+    """A machine that has drifted was first tuned as usual, so that gives a result for each."""
     machine, start = machine_and_start(scenario, seed)
-    hardware, began = InProcessHardware(machine, start), time.perf_counter()
+    hardware, results = InProcessHardware(machine, start), []
 
     def tell(line):
         if verbose:
             print(line, list(hardware.set.values()), flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
-        run = tuned(hardware, folder, tell)
-        if scenario == "drifted":
+        for name in ("usual", scenario) if scenario == "drifted" else (scenario,):
+            start, run = hardware.setpoints(), tuned(hardware, folder, tell).summary()
+            facts = {k: run[k] for k in ("outcome", "settings", "frames")}
+            results.append(
+                {"scenario": name, "seed": seed} | facts | judge(machine, start, hardware.set)
+            )
             hardware.clock.sleep(24 * 3600)
-            machine.age_h, start = 24.0, hardware.setpoints()
-            run = tuned(hardware, folder, tell)
-    facts = {"seed": seed, "wall_s": time.perf_counter() - began}
-    facts |= {name: run.summary()[name] for name in ("outcome", "settings", "frames")}
-    return facts | judge(machine, start, hardware.set)
+            machine.age_h = 24.0
+    return results
+
+
+def summary(results):
+    settings = np.array([each["settings"] if each["tuned"] else np.inf for each in results])
+    return {
+        "scenario": results[0]["scenario"],
+        "tuned": f"{np.isfinite(settings).sum()} of {len(results)}",
+        "median settings": float(np.median(settings)),
+        **{f"within {limit}": int((settings <= limit).sum()) for limit in (15, 25, 30)},
+        "wider than at the start": sum(
+            each["after_urad"] > each["before_urad"] for each in results
+        ),
+        "median µrad": float(np.median([each["after_urad"] for each in results])),
+        "median frames": float(np.median([each["frames"] for each in results])),
+    }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=["usual", "unseen", "anywhere", "drifted"])
-    parser.add_argument("--first-seed", type=int, default=50_000)
+    parser.add_argument("--first-seed", type=int, default=70_000)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
-    seeds, results = range(options.first_seed, options.first_seed + options.seeds), []
-    for result in run_jobs(
+    seeds, found = range(options.first_seed, options.first_seed + options.seeds), []
+    for results in run_jobs(
         partial(tune_one, options.scenario, options.verbose), seeds, options.workers
     ):
-        results.append(result)
-        print(
-            json.dumps({k: round(v, 4) if isinstance(v, float) else v for k, v in result.items()}),
-            flush=True,
-        )
-    settings = np.array([each["settings"] if each["tuned"] else np.inf for each in results])
-    show(
-        [
-            "scenario",
-            "tuned",
-            "median settings",
-            "within 15",
-            "within 25",
-            "worse than start",
-            "median µrad",
-            "median frames",
-        ],
-        [
-            [
-                options.scenario,
-                f"{np.isfinite(settings).sum()} of {len(results)}",
-                float(np.median(settings)),
-                *(int((settings <= limit).sum()) for limit in (15, 25)),
-                sum(each["after_urad"] > each["before_urad"] for each in results),
-                *(
-                    float(np.median([each[name] for each in results]))
-                    for name in ("after_urad", "frames")
-                ),
-            ]
-        ],
-    )
+        found.append(results)
+        for each in results:
+            rounded = {k: round(v, 4) if isinstance(v, float) else v for k, v in each.items()}
+            print(json.dumps(rounded), flush=True)
+    rows = [summary(results) for results in zip(*found, strict=True)]
+    show(list(rows[0]), [row.values() for row in rows])

@@ -45,7 +45,7 @@ _CHOICES = {
     "image1:EnableCallbacks": ("Enable", _ENABLE),
 }
 _BRIEF_ABOVE_HZ = 200.0
-_CATCH_UP_S, _DONE_BEFORE_IDLE_S = 0.05, 0.02
+_CATCH_UP_S, _DONE_BEFORE_IDLE_S = 0.05, 0.08
 
 
 class AreaDetector:

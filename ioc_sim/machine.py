@@ -51,10 +51,10 @@ class SimulatedMachine:
     def is_slow(self) -> bool:
         return self._tracker.solver == "3d"
 
-    def made_round(self) -> Self:
+    def made_round(self, particles: int | None = None) -> Self:
         """The same errors on the nearest beamline that tracks quickly."""
         twin = copy.copy(self)
-        twin._tracker = Tracker(self.site.beamline.made_round(), Resolution("rz"))
+        twin._tracker = Tracker(self.site.beamline.made_round(), Resolution("rz", particles))
         return twin
 
     def actual(self, knobs: Knobs) -> dict[str, float]:
