@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import time
@@ -12,6 +13,11 @@ from threadpoolctl import threadpool_limits
 from ued_autotune.core.loopback import private_loopback
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+# The peak that a parent is told of includes the parent's own, so the command reports its own.
+_MEASURED_MAIN = (
+    "import atexit, sys; from ued_autotune.cli import main;"
+    " atexit.register(lambda: sys.stderr.write(open('/proc/self/status').read())); main()"
+)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -33,16 +39,13 @@ def seconds(work, repeats=1):
 
 def command(*arguments, **options):
     """Run `ued-autotune` on a private port: its output, its wall time and its peak memory in MB."""
-    line = [sys.executable, "-m", "ued_autotune", *map(str, arguments)]
+    line = [sys.executable, "-c", _MEASURED_MAIN, *map(str, arguments)]
     start, environment = time.perf_counter(), os.environ | options.get("env", private_loopback())
-    process = subprocess.Popen(
-        line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment, text=True
-    )
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        sys.exit(f"{' '.join(line)} failed")
-    return output, time.perf_counter() - start, usage.ru_maxrss / 1024
+    done = subprocess.run(line, capture_output=True, env=environment, text=True)
+    if done.returncode not in (0, 1):
+        sys.exit(f"{arguments} failed: {done.stderr}")
+    peak_kb = re.findall(r"VmHWM:\s*(\d+)", done.stderr)[-1]
+    return done.stdout, time.perf_counter() - start, round(int(peak_kb) / 1024)
 
 
 def run_parts(description, parts):

@@ -3,7 +3,7 @@
     python benchmarks/hold.py --seeds 3
 
 Each machine's drift is sped up until, left alone, its divergence would at least double. To save
-time the hold looks only once a minute, at 100 frames. Every second shot is pumped.
+time the hold looks only once a minute, at 100 frames. One shot in twenty is pumped.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def truth_at(machine, age_h, knobs):
 
 def held(seed, hours=8.0):
     machine, start = machine_and_start("usual", seed)
-    hardware, said = InProcessHardware(machine, start), []
+    hardware, said = InProcessHardware(machine, start, rate_hz=360), []
     with tempfile.TemporaryDirectory() as folder:
         tuned(hardware, folder)
         first, knobs, drift_h = machine.truth(hardware.set), hardware.setpoints(), 1.0
@@ -40,7 +40,7 @@ def held(seed, hours=8.0):
             unheld := truth_at(machine, drift_h, knobs)
         ).divergence_urad < 2 * first.divergence_urad and drift_h < 100:
             drift_h += 1
-        hardware.faults.drift, hardware.pumps_every = max(drift_h, hours) / hours, 2
+        hardware.faults.drift, hardware.pumps_every = max(drift_h, hours) / hours, 20
         began_s, settings, write = hardware.clock.now_s(), [(0.0, knobs)], hardware.write
         hardware.write = lambda *each: (
             write(*each),

@@ -72,7 +72,7 @@ def diffract(side_px):
 
 def diagnose(size):
     path = stack(size)
-    return lambda: list(ued.diagnose_files([path], workers=None)), ["diagnose", path]
+    return lambda: list(ued.diagnose_files([path])), ["diagnose", path]
 
 
 def infer(size):

@@ -66,7 +66,7 @@ class InProcessHardware:
             self._advance()
             self._shots += 1
             pump_on = bool(self.pumps_every) and self._shots % self.pumps_every == 0
-            pixels = self.plant.expose(self.plant.delivery(), self.permit, pump_on)
+            pixels = self.plant.expose(self.plant.delivery(), self.permit, pump_on, self._rate_hz)
             if pixels is not None and not self.faults.frozen_camera:
                 seen_s = self.clock.now_s()
                 yield Frame(pixels, seen_s, self._shots, pump_on)

@@ -142,7 +142,10 @@ def whole_card(card: dict[str, Any]) -> Iterator[None]:
 def read_model(
     site: Site, stage: str, folder: Path | None = None
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    folder = folder or current_folder(site, stage)
+    return read_model_in(folder or current_folder(site, stage), stage)
+
+
+def read_model_in(folder: Path, stage: str) -> tuple[dict[str, Any], dict[str, Array]]:
     card, path = read_card(folder, stage), folder / f"{stage}.safetensors"
     try:
         weights = path.read_bytes()

@@ -176,8 +176,7 @@ def test_an_empty_frame_is_always_called_empty(diagnoser, renderer):
     assert {diagnoser(frame).status for frame in frames} == {"no beam"}
 
 
-def test_a_long_run_keeps_its_order_across_processes(renderer, tmp_path, monkeypatch):
-    monkeypatch.setattr("ued_autotune.client.diagnosis._FRAMES_WORTH_A_PROCESS", 8)
+def test_a_long_run_keeps_its_order_across_threads(renderer, tmp_path):
     rng = np.random.default_rng(908)
     np.save(tmp_path / "run.npy", [renderer.frame(GaussianBeam(5.0 * n), rng) for n in range(40)])
     found = [

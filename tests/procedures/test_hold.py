@@ -73,6 +73,10 @@ def test_locks_and_budgets_hold(hold):
     assert "used up its travel" in said and not hardware.writes
 
 
+def test_lost_charge_is_told_once(hold):
+    assert hold({"charge_pc": -2}, 6)[3].count("the signal is down to 8") == 1
+
+
 def test_it_uses_no_pumped_frame(site, best):
     hardware = InProcessHardware(SimulatedMachine(site, 710), best, rate_hz=2)
     hardware.pumps_every = 1

@@ -43,7 +43,8 @@ def new_run_folder(out: Path | None, under: Path = RUNS) -> Path:
     return folder.resolve()
 
 
-def save_run(run: Run, folder: Path) -> None:
+def save_run(run: Run, folder: Path, is_finished: bool = True) -> None:
+    """Until it is finished, only the first and last frames: a save must not slow down as it goes."""
     import h5py  # slow to import, and most users of this module need only a folder
 
     # HDF5 does not survive a write that fails, so a full disk must meet only plain bytes.
@@ -62,7 +63,7 @@ def save_run(run: Run, folder: Path) -> None:
         _write_table(file, "predicted", [visit.predicted for visit in run.visits])
         frames = file.create_group("frames")
         for index, visit in enumerate(run.visits):
-            if visit.frame is not None:
+            if visit.frame is not None and (is_finished or index in (0, len(run.visits) - 1)):
                 frames.create_dataset(
                     str(index),
                     data=visit.frame,

@@ -9,14 +9,14 @@ from pathlib import Path
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.frame_files import StoredFrame, read_frames
-from ued_autotune.core.parallel import run_jobs
-from ued_autotune.core.site import Site, SiteLike, load_site
+from ued_autotune.core.parallel import run_in_threads
+from ued_autotune.core.site import SiteLike
 from ued_autotune.core.units import Array
 from ued_autotune.diagnostics.choice import diagnoser_for
+from ued_autotune.diagnostics.reader import Reader
 
 MOST_AVERAGED = 1000
 _FRAMES_PER_JOB = 16
-_FRAMES_WORTH_A_PROCESS = 1200  # read in about the time that one takes to start
 
 
 def diagnose(frame: Array, site: SiteLike = None, *, charge_pc: float | None = None) -> Beam:
@@ -35,31 +35,23 @@ def diagnose_files(
     *,
     average: int = 1,
     charge_pc: float | None = None,
-    workers: int | None = 1,
+    workers: int | None = None,
 ) -> Iterator[tuple[int, Path, Beam]]:
-    """For each frame, or each `average` of them: the first's number from 0, its file, and the beam.
-
-    A long run goes on in `workers` processes (None: one a core), which a script may start only
-    under `if __name__ == "__main__":`.
-    """
+    """For each frame, or each `average` of them: the first's number from 0, its file, and the beam."""
     if not 1 <= average <= MOST_AVERAGED:
         raise InputError(f"the number of frames to average must be from 1 to {MOST_AVERAGED}")
-    work, frames = (
-        partial(_read_job, load_site(site), average, charge_pc),
-        read_frames(map(Path, paths)),
-    )
+    work = partial(_read_job, diagnoser_for(site), average, charge_pc)
+    frames = read_frames(map(Path, paths))
     size = average if average > 1 else _FRAMES_PER_JOB
     jobs = iter(lambda: list(itertools.islice(frames, size)), [])
-    first = run_jobs(work, itertools.islice(jobs, _FRAMES_WORTH_A_PROCESS // size), 1)
-    results = itertools.chain.from_iterable(itertools.chain(first, run_jobs(work, jobs, workers)))
+    results = itertools.chain.from_iterable(run_in_threads(work, jobs, workers))
     for index, (path, beam) in enumerate(results):
         yield index * average, path, beam
 
 
 def _read_job(
-    site: Site, average: int, charge_pc: float | None, job: list[StoredFrame]
+    diagnoser: Reader, average: int, charge_pc: float | None, job: list[StoredFrame]
 ) -> list[tuple[Path, Beam]]:
-    diagnoser = diagnoser_for(site)
     for frame in job:
         try:
             diagnoser.check(frame.pixels)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from ued_autotune.core.errors import InputError
 from ued_autotune.core.imaging import LARGEST_FRAME_PX
 from ued_autotune.core.units import Array
 
+_MAPPED_BYTES = 2**23
 _AREA_DETECTOR_DATA = "entry/data/data"
 _AREA_DETECTOR_NUMBERS = "entry/instrument/NDAttributes/NDArrayUniqueId"
 
@@ -84,6 +85,15 @@ def _each_frame(stack: Any) -> Iterator[Array]:
     return (np.asarray(stack[index]) for index in np.ndindex(*stack.shape[:-2]))
 
 
+def _each_mapped(mapped: Callable[[], Any]) -> Iterator[Array]:
+    """A map's pages count as memory until it is closed, so it is opened afresh as it goes."""
+    _check((stack := mapped()).shape, stack.dtype)
+    per_map = max(_MAPPED_BYTES // (stack.itemsize * stack.shape[-1] * stack.shape[-2] + 1), 1)
+    for count, index in enumerate(np.ndindex(*stack.shape[:-2]), 1):
+        yield np.asarray(stack[index])
+        stack = stack if count % per_map else mapped()
+
+
 def _refuse_damage(record: logging.LogRecord) -> bool:
     """tifffile only logs a broken chain of pages, and goes on without the rest."""
     if record.levelno >= logging.ERROR:
@@ -100,7 +110,7 @@ def _read_tiff(path: Path) -> Iterator[Array]:
         with tifffile.TiffFile(path) as tiff:
             if len(tiff.pages) == 1 and tiff.series[0].size > tiff.pages.first.size:
                 # Large ImageJ stacks describe only their first page.
-                yield from _each_frame(tifffile.memmap(path, mode="r"))
+                yield from _each_mapped(lambda: tifffile.memmap(path, mode="r"))
                 return
             for page in tiff.pages:
                 _check(page.shape, page.dtype)
@@ -110,7 +120,7 @@ def _read_tiff(path: Path) -> Iterator[Array]:
 
 
 def _read_npy(path: Path) -> Iterator[Array]:
-    return _each_frame(np.load(path, mmap_mode="r", allow_pickle=False))
+    return _each_mapped(lambda: np.load(path, mmap_mode="r", allow_pickle=False))
 
 
 def _read_hdf5(path: Path) -> Iterator[Array]:

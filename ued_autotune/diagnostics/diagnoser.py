@@ -20,16 +20,13 @@ from ued_autotune.diagnostics.scene import Scene, scene_of
 from ued_autotune.physics.diffraction.crystal import rotation
 from ued_models.dense import Dense, run_packed
 from ued_models.std import views
-from ued_models.std.cells import make_cells
 from ued_models.std.conversion import beam_of
 from ued_models.std.correction import corrected
 from ued_models.std.counts import Counts
-from ued_models.std.likelihood import Fit, fit_gaussian
+from ued_models.std.likelihood import fit_frame
 from ued_models.std.pattern import Pattern, Start, expected_pattern, optics
 from ued_models.std.shape import describe_shape
 from ued_models.store import SHIPPED, read_card, read_model, whole_card
-
-_MOST_FITS = 3
 
 
 class Reading(NamedTuple):
@@ -135,7 +132,7 @@ class Diagnoser(Reader):
         )
         if math.isnan(start.width_x):
             return Reading(*verdict.without_pattern(counts, self.pattern))
-        cells, fit = self._fit(counts, start)
+        cells, fit = fit_frame(counts, self.pattern, start, self._reshape_from)
         status, width = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
         if status != OK:
             return Reading(status, width)
@@ -145,24 +142,6 @@ class Diagnoser(Reader):
             return Reading(SATURATED, width)
         shape = describe_shape(fit, cells, counts, self.pattern)
         return Reading(OK, width, *corrected(run_packed(self._shape, shape.profile), shape))
-
-    def _fit(self, counts: Counts, start: Start) -> tuple[Array, Fit]:
-        """Cells are laid out for the start, so a fit that ends far from it is done again."""
-        for _ in range(_MOST_FITS):
-            cells = make_cells(counts, self.pattern, start)
-            fit = fit_gaussian(cells, counts, self.pattern, start, self._reshape_from)
-            x, y, scale, var_x, var_y = fit.values[:5].tolist()
-            moved = math.hypot(
-                x - start.x, y - start.y, (scale - start.scale) * self.pattern.spacing
-            )
-            is_near = fit.is_settled and moved < 0.3 * start.width_x + 0.5
-            if is_near or not (
-                fit.signal > 5 * fit.signal_error
-                and max(var_x, var_y) < self.pattern.spacing**2 / 9
-            ):
-                break
-            start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y))
-        return cells, fit
 
 
 def _is_near(reading: Reading, near: Start, pattern: Pattern) -> bool:

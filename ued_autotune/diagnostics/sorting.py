@@ -75,19 +75,30 @@ class Sums:
 def _spread(into: Array, image: Array, scale: float, right: float, down: float) -> float:
     """Add each pixel at scale × place + shift, shared by area. Returns how much landed inside."""
     height, width = image.shape
-    columns = [_overlaps(scale * j + right, scale) for j in range(width)]
+    # Neighbouring columns mostly move by the same number of pixels, and such a run vectorises.
+    parts, moves, starts = np.empty((3, width)), np.empty(width, np.int64), [0]
+    for j in range(width):
+        first, (parts[0, j], parts[1, j], parts[2, j]) = _overlaps(scale * j + right, scale)
+        moves[j] = first - j
+        if j and moves[j] != moves[j - 1]:
+            starts.append(j)
+    starts.append(width)
     line, landed = np.empty(width), 0.0
     for i in range(height):
         line[:] = 0.0
-        for j in range(width):
-            first, shares = columns[j]
-            for k in range(max(-first, 0), min(width - first, 3)):
-                line[first + k] += shares[k] * image[i, j]
+        for run in range(len(starts) - 1):
+            for k in range(3):
+                move = moves[starts[run]] + k
+                low, high = max(starts[run], -move), min(starts[run + 1], width - move)
+                target, part, source = line[low + move :], parts[k, low:], image[i, low:]
+                for j in range(high - low):
+                    target[j] += part[j] * source[j]
         first, shares = _overlaps(scale * i + down, scale)
         for k in range(max(-first, 0), min(height - first, 3)):
+            row, share = into[first + k], shares[k]
             for j in range(width):
-                into[first + k, j] += shares[k] * line[j]
-                landed += shares[k] * line[j]
+                row[j] += share * line[j]
+                landed += share * line[j]
     return landed
 
 

@@ -28,5 +28,5 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A helper for kernels' inner loops."""
-    options = {"fastmath": _FAST, "error_model": "numpy", "inline": "always"}
+    options = {"cache": True, "fastmath": _FAST, "error_model": "numpy", "inline": "always"}
     return cast(Function, numba.njit(function, **options))

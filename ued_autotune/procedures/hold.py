@@ -16,6 +16,7 @@ from ued_autotune.tuning.holder import Correction, Holder
 
 _PATIENCE_AT_START_S = 5.0
 _MOVES_TO_REFOCUS = 3
+_LOST_CHARGE = 0.1
 _CHECK_EVERY_S = 0.25
 
 
@@ -26,7 +27,7 @@ class Holding:
         self._station, self._locked, self._gts = station, locked, station.gts()
         self._rules, self._clock = station.site.hold, station.hardware.clock
         self._moved_at_s: deque[float] = deque(maxlen=self._rules.moves_per_hour)
-        self._trouble, self.moves = "", 0
+        self._trouble, self.moves, self._has_lost_charge = "", 0, False
 
     def execute(self, duration_s: float = math.inf) -> Stop:
         """An error goes back to the last setting that was seen to be good; a revert, to the first."""
@@ -49,6 +50,7 @@ class Holding:
         try:
             while self._clock.now_s() < end_s or not holder.is_settled:
                 beam = self._measure(guard)
+                self._watch_charge(beam.signal_rel / target.signal_rel)
                 if holder.is_settled:
                     good = dict(guard.setting)
                 if self._may_move(holder) and (correction := holder.decide(guard.setting, beam)):
@@ -80,6 +82,16 @@ class Holding:
             except NoFrameError as error:
                 self._report(f"hold waits: {error}")
             self._rest(guard)
+
+    def _watch_charge(self, share: float) -> None:
+        """No knob of the hold's brings charge back, and losing it narrows the beam, so say so."""
+        if share < 1 - _LOST_CHARGE and not self._has_lost_charge:
+            self._has_lost_charge = True
+            self._station.supervisor.tell(
+                f"warning: the signal is down to {share:.0%} of the start's"
+            )
+        elif share > 1 - _LOST_CHARGE / 2:
+            self._has_lost_charge = False
 
     def _may_move(self, holder: Holder) -> bool:
         recent = sum(self._clock.now_s() - each < 3600 for each in self._moved_at_s)

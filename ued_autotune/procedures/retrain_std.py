@@ -42,7 +42,7 @@ def retrain_std(
         build_dataset(ExampleRecipe(recipe), folder / "examples", workers, progress=progress)
         trainer, start = (
             Trainer(seed, progress, folder),
-            store.read_model(site, "std", store.SHIPPED)[1],
+            store.read_model_in(store.SHIPPED, "std")[1],
         )
         epochs = min(epochs_for(_STEPS, recipe.rows), 40)
         train_std(recipe, joined(read_parts(folder / "examples")), folder, trainer, epochs, start)

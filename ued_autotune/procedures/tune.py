@@ -92,7 +92,7 @@ class Tuning:
         while isinstance(decision, Measure):
             self.run.knobs = dict(guard.setting)
             if decision.knobs != guard.setting:  # a kill must not take the settings so far with it
-                save_run(self.run, self.run.folder)
+                save_run(self.run, self.run.folder, is_finished=False)
             self._visit(guard, decision, _PATIENCE_S)
             decision = tuner.decide(self.run.visits)
         self._station.supervisor.checkpoint()

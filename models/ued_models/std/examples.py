@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,14 +11,15 @@ from ued_autotune.core.errors import InputError
 from ued_autotune.core.imaging import Camera, Sample
 from ued_autotune.core.units import Array
 from ued_autotune.physics.diffraction.renderer import Renderer
+from ued_models.dense import Dense, Packed
 from ued_models.std import shape, views
-from ued_models.std.cells import make_cells
 from ued_models.std.conversion import estimates_of
 from ued_models.std.counts import Counter, Counts
 from ued_models.std.frame_model import VAR_X, VAR_Y
-from ued_models.std.likelihood import fit_gaussian
+from ued_models.std.likelihood import fit_frame
 from ued_models.std.pattern import Pattern, Start, expected_pattern
 from ued_models.std.recipe import StdRecipe
+from ued_models.store import SHIPPED, read_model_in
 
 _NOMINAL_SHARE = 0.5
 _TILTS_MRAD = ((0.0, 0.0), (0.0, 0.0), (1.5, -0.5), (-2.0, 2.5))
@@ -63,6 +65,13 @@ def make_examples(recipe: StdRecipe, part: int) -> dict[str, Array]:
     return {name: np.array([row[name] for row in rows], np.float32) for name in rows[0]}
 
 
+@cache
+def _starters() -> tuple[Packed, Packed]:
+    """The shipped brightest-peak and polar networks, which err much as the new ones will."""
+    weights = read_model_in(SHIPPED, "std")[1]
+    return Dense(weights, "peak").packed, Dense(weights, "polar").packed
+
+
 def _varied(
     sample: Sample, camera: Camera, rng: np.random.Generator
 ) -> tuple[Sample, Camera, Camera]:
@@ -90,7 +99,7 @@ def _varied(
 def _example(
     counts: Counts, pattern: Pattern, truth: Array, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Each network starts from the truth, spoilt by about the error of the step before it."""
+    """The first two networks start from the truth, spoilt by about the error of the step before."""
     centre, scale = truth[[shape.X, shape.Y]], math.exp(truth[shape.LOG_SCALE])
     widths = np.exp((truth[shape.SIZE] + truth[shape.ELLIPTICITY] * np.array([1, -1])) / 2)
     width, cell = math.sqrt(widths.prod()), views.crop_cell(pattern)
@@ -108,8 +117,8 @@ def _example(
     close = Start(centre[0] + x, centre[1] + y, scale * (1 - outward / radius), *guessed)
     smear = math.sqrt(truth[shape.SCALE_VAR]) * radius
 
-    cells = make_cells(counts, pattern, close)
-    fit = fit_gaussian(cells, counts, pattern, close)
+    # The fit depends on its start's width, so one made from the truth would give the answer away.
+    cells, fit = fit_frame(counts, pattern, views.refined(counts, pattern, rough, *_starters()))
     is_narrow = fit.values[VAR_X : VAR_Y + 1].max() < (0.3 * scale * pattern.spacing) ** 2
     if not (fit.is_settled and is_narrow and fit.signal > 6 * fit.signal_error):
         return {}  # such a frame is refused before the shape network sees it

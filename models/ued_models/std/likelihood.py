@@ -7,7 +7,7 @@ import numpy as np
 
 from ued_autotune.core.units import Array
 from ued_autotune.physics.compiled import kernel
-from ued_models.std.cells import AREA, MEAN
+from ued_models.std.cells import AREA, MEAN, make_cells
 from ued_models.std.counts import Counts
 from ued_models.std.frame_model import (
     BACKGROUND,
@@ -27,7 +27,7 @@ from ued_models.std.frame_model import (
 )
 from ued_models.std.pattern import Pattern, Start
 
-_MOST_STEPS = 24
+_MOST_FITS, _MOST_STEPS = 3, 24
 # Wide peaks touch the mask, the edge and each other, where a wrong shape passes for a shift.
 RESHAPE_FROM, _SERIES_CHI2, _SERIES_RMS = 0.06, 25.0, 0.4
 _DIRECT_DOUBT = 0.5  # the direct beam's wings are bright and not Gaussian: they get little weight
@@ -47,15 +47,26 @@ class Fit(NamedTuple):
 RESIDUAL, VARIANCE, WINGS, RESHAPED = range(4)
 
 
-def fit_gaussian(
-    cells: Array, counts: Counts, pattern: Pattern, start: Start, reshape_from: float = RESHAPE_FROM
-) -> Fit:
-    """Fisher scoring from `start`: first the linear parameters alone, then all of them.
+def fit_frame(
+    counts: Counts, pattern: Pattern, start: Start, reshape_from: float = RESHAPE_FROM
+) -> tuple[Array, Fit]:
+    """Cells and their fit. They are laid out for the start, so a fit that ends far off is done again.
 
     Peaks wider than `reshape_from` of their spacing get the series too, if they are not Gaussian.
     """
-    is_wide = math.sqrt(start.width_x * start.width_y) > reshape_from * pattern.spacing
-    return Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance, is_wide))
+    for _ in range(_MOST_FITS):
+        cells = make_cells(counts, pattern, start)
+        is_wide = math.sqrt(start.width_x * start.width_y) > reshape_from * pattern.spacing
+        fit = Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance, is_wide))
+        x, y, scale, var_x, var_y = fit.values[:5].tolist()
+        moved = math.hypot(x - start.x, y - start.y, (scale - start.scale) * pattern.spacing)
+        is_near = fit.is_settled and moved < 0.3 * start.width_x + 0.5
+        if is_near or not (
+            fit.signal > 5 * fit.signal_error and max(var_x, var_y) < pattern.spacing**2 / 9
+        ):
+            break
+        start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y))
+    return cells, fit
 
 
 @kernel
@@ -67,6 +78,7 @@ def _fit(
     read_variance: float,
     is_wide: bool,
 ) -> tuple[Array, Array, Array, float, float, bool]:
+    """Fisher scoring from `start`: first the linear parameters alone, then all of them."""
     values, prior_mean, prior_rms = _first_guess(cells, pattern, start)
     jacobian = np.empty((len(values), cells.shape[1]), np.float32)
     cell_rows, normal = (
