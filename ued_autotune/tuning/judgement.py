@@ -51,6 +51,14 @@ def refuse_if_unreachable(
     )
 
 
+def as_frames_allow(name: str, predicted: float, visit: Visit) -> float:
+    """The model pools every frame so far, but may not contradict those taken at this setting."""
+    if not _is_measured(name, visit):
+        return predicted
+    measured, reach = getattr(visit.beam, name), SURE_SIGMAS * visit.beam.error(name)
+    return float(np.clip(predicted, measured - reach, measured + reach))
+
+
 def margins(
     planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit
 ) -> dict[Want, Margin]:
@@ -58,12 +66,7 @@ def margins(
     for want in bounds_among(wants):
         value, doubt = beam[want.name].mean(), 0.0  # more frames settle only what frames show
         if _is_measured(want.name, visit):
-            # The model pools every frame so far, but may not contradict those taken here.
-            measured, reach = (
-                getattr(visit.beam, want.name),
-                SURE_SIGMAS * visit.beam.error(want.name),
-            )
-            value, doubt = np.clip(value, measured - reach, measured + reach), beam[want.name].std()
+            value, doubt = as_frames_allow(want.name, value, visit), beam[want.name].std()
         found[want] = Margin(float(miss(want, value)), float(doubt / want.tolerance))
     return found
 

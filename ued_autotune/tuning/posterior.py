@@ -48,9 +48,7 @@ def observation(beam: Beam) -> tuple[Array, Array]:
     wide = beam.peak_width_urad / 100
     pointing = 0.7 + 0.01 * math.hypot(beam.pointing_x_urad, beam.pointing_y_urad) + 2 * wide
     width = 0.01 + 0.02 * wide
-    energy = (
-        1e-4 + 1.5e-4 * wide + 3e-3 * max(wide - 1.3, 0) ** 2
-    )  # peaks that overlap lean together
+    energy = 1e-4 + 1.5e-4 * wide + 1.5e-3 * max(wide - 1.3, 0) ** 2  # wide peaks lean together
     spread = math.inf if beam.energy_spread_is_bound else 0.2
     room = [pointing, pointing, width, width, energy, spread, 0.003 + 0.015 * wide]
     return values, np.hypot(errors, room)

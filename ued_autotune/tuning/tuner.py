@@ -119,12 +119,11 @@ class Tuner:
         return {name: float(beam[name].mean()) for name in PROPERTIES}
 
     def _resolved(self, want: Want, start: Visit) -> Want:
+        if want.kind != "keep":
+            return want
         # The starting beam is wide and reads poorly; the later, sharp ones pin its value down too.
-        return (
-            Want.at(want.name, self.predicted(start.knobs)[want.name])
-            if want.kind == "keep"
-            else want
-        )
+        predicted = self.predicted(start.knobs)[want.name]
+        return Want.at(want.name, judgement.as_frames_allow(want.name, predicted, start))
 
     def _next(self, visits: Sequence[Visit]) -> Measure | Finish:
         here, remembers = visits[-1], self.posterior.remembers
