@@ -12,7 +12,7 @@ def best_divergence_urad(machine, energy_mev, near):
     """The least peak width that this machine can give under the other conditions of *tuned*.
 
     The search runs on the tracker itself, from `near` and from the corner where the valley is
-    deepest. Where that needs the 3D solver, the round one leads the way.
+    deepest. Where that needs the 3D solver, the round one finds the setting, and the 3D one its focus.
     """
     corner = near | {
         name: machine.site.knobs[name].limits[0]
@@ -20,16 +20,25 @@ def best_divergence_urad(machine, energy_mev, near):
         if control in ("laser_sigma_um", "gun_phase_deg")
     }
     quick = machine.made_round() if machine.is_slow else machine
-    found = [
-        each for start in (near, corner) for each in _searched(quick, energy_mev, start, 60, 0.3)
-    ]
-    if machine.is_slow and found:
-        found = _searched(machine, energy_mev, min(found, key=lambda each: each[0])[1], 16, 0.05)
-        found += _searched(machine, energy_mev, near, 1, 0.05)
-    return min((width for width, _ in found), default=math.nan)
+    found = [each for start in (near, corner) for each in _searched(quick, energy_mev, start)]
+    width, knobs = min(found, key=lambda each: each[0], default=(math.nan, None))
+    return _at_focus(machine, knobs) if machine.is_slow and found else width
 
 
-def _searched(machine, energy_mev, start, runs, radius):
+def _at_focus(machine, knobs):
+    """The least width along the last solenoid. It may lose a little charge, which is only stricter."""
+    lens = machine.site.knob_for(machine.site.beamline.solenoids[-1].control)
+
+    def width(value):
+        return machine.truth(knobs | {lens: value}).peak_width_urad
+
+    values = knobs[lens] + 0.005 * machine.site.knobs[lens].span * np.array([-1, 0, 1])
+    widths = [width(value) for value in values]
+    curvature, slope, _ = np.polyfit(values - values[1], np.square(widths), 2)
+    return min(*widths, width(values[1] - slope / (2 * curvature)))
+
+
+def _searched(machine, energy_mev, start):
     """Each width that was seen at an allowed setting, with that setting."""
     site, found, beams = machine.site, [], {}
     names = [name for name in site.tuned_knobs if site.driven[name] not in STEERING]
@@ -56,15 +65,14 @@ def _searched(machine, energy_mev, start, runs, radius):
 
     first = 20 * (np.array([start[name] for name in names]) - low) / (high - low)
     beam(first)
-    if runs > 1:
-        minimize(
-            lambda point: math.log(np.nan_to_num(beam(point)[0].peak_width_urad, nan=1e4)),
-            first,
-            method="COBYQA",
-            bounds=[(0, 20)] * len(names),
-            constraints={"type": "ineq", "fun": slack},
-            options={"maxfev": runs, "initial_tr_radius": radius, "final_tr_radius": 0.005},
-        )
+    minimize(
+        lambda point: math.log(np.nan_to_num(beam(point)[0].peak_width_urad, nan=1e4)),
+        first,
+        method="COBYQA",
+        bounds=[(0, 20)] * len(names),
+        constraints={"type": "ineq", "fun": slack},
+        options={"maxfev": 60, "initial_tr_radius": 0.3, "final_tr_radius": 0.005},
+    )
     return found
 
 

@@ -41,6 +41,17 @@ def test_error_bars_are_honest_and_near_the_counting_limit(diagnoser, renderer):
     assert shots[0].signal_rel == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.parametrize(("tilt_mrad", "dimming"), [((0, 0), 0), ((3, -1), 0), ((0, 0), 0.2)])
+def test_the_direct_beams_leak_sharpens_a_wide_beam_without_bias(
+    site, diagnoser, tilt_mrad, dimming
+):
+    wide, rng = GaussianBeam(150, -100, 190, 170), np.random.default_rng(910)
+    renderer = Renderer(revised(site.sample, tilt_mrad=tilt_mrad), site.camera)
+    shots = [diagnoser(renderer.frame(wide, rng, dimming)) for _ in range(30)]
+    assert np.std([shot.divergence_x_urad for shot in shots]) < 0.5
+    assert np.abs(np.mean([sigmas(shot, wide) for shot in shots], axis=0)).max() < 1
+
+
 def test_following_a_live_beam_reads_what_a_search_does_however_it_jumps(diagnoser, renderer):
     rng = np.random.default_rng(909)
     for jump_urad in (0, 0, 0, 150, 150, -300, 600, 0, 1250, 0, 914, 0):

@@ -38,7 +38,7 @@ def test_a_site_with_its_model_and_a_dataset():
 
 
 def test_an_std_model_is_shown_the_fit_that_it_was_trained_on(site, knobs):
-    bunch = next(ued.track_many([knobs | {"solenoid_rel": 0.170, "laser_sigma_um": 150}]))
+    bunch = next(ued.track_many([knobs | {"solenoid_rel": 0.167, "laser_sigma_um": 150}]))
     found = ued.diagnose(ued.diffract(bunch), revised(site, models=STORED / "std_model"))
     truth = bunch.beam()
     assert truth.divergence_urad > 120

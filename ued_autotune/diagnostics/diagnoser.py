@@ -21,8 +21,9 @@ from ued_autotune.physics.diffraction.crystal import rotation
 from ued_models.dense import Dense, run_packed
 from ued_models.std import views
 from ued_models.std.conversion import beam_of
-from ued_models.std.correction import corrected
+from ued_models.std.correction import corrected, may_be_gaussian
 from ued_models.std.counts import Counts
+from ued_models.std.leak import sharpen_by_leak
 from ued_models.std.likelihood import fit_frame
 from ued_models.std.pattern import Pattern, Start, expected_pattern, optics
 from ued_models.std.shape import describe_shape
@@ -100,7 +101,7 @@ class Diagnoser(Reader):
             counts = self.counter.counts(electrons)
             shot = self.read(counts, electrons)
             if shot.status == OK:
-                stack.add(electrons, counts, shot.estimates[:2], shot.errors[:2])
+                stack.add(electrons, counts, shot.estimates, shot.errors)
             else:
                 refused.append(self.beam(shot, charge_pc))
         if stack.shots <= len(refused):
@@ -141,7 +142,11 @@ class Diagnoser(Reader):
         ):
             return Reading(SATURATED, width)
         shape = describe_shape(fit, cells, counts, self.pattern)
-        return Reading(OK, width, *corrected(run_packed(self._shape, shape.profile), shape))
+        outputs = run_packed(self._shape, shape.profile)
+        estimates, errors = corrected(outputs, shape)
+        if electrons is not None and may_be_gaussian(outputs):
+            sharpen_by_leak(estimates, errors, fit, counts, self.pattern)
+        return Reading(OK, width, estimates, errors)
 
 
 def _is_near(reading: Reading, near: Start, pattern: Pattern) -> bool:

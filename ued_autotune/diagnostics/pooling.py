@@ -13,7 +13,7 @@ from ued_autotune.core.beam import OK, SEEN, Beam
 from ued_autotune.core.errors import InputError
 
 # Of one shot's error, the part that comes from the peaks' shape and so is the same in every shot.
-_COMMON_SHARE = {
+COMMON_SHARE = {
     "peak_width_x_urad": 1.0,
     "peak_width_y_urad": 1.0,
     "energy_mev": 0.4,
@@ -40,7 +40,7 @@ def pooled(shots: Sequence[Beam]) -> Beam:
     counts = is_kept.sum(axis=0)
     mean = (values * is_kept).sum(axis=0) / counts
     scatter = np.sqrt(((values - mean) ** 2 * is_kept).sum(axis=0) / np.maximum(counts - 1, 1))
-    common = np.array([_COMMON_SHARE.get(name, 0.0) for name in _POOLED]) * own * (counts > 1)
+    common = np.array([COMMON_SHARE.get(name, 0.0) for name in _POOLED]) * own * (counts > 1)
     error = np.hypot(np.maximum(scatter, own) / np.sqrt(counts), common)
     means: dict[str, Any] = dict(zip(_COLUMNS, [*mean.tolist(), *error.tolist()], strict=True))
     # Shots that pass the threshold only now and then are the high ones: their mean would be biased.

@@ -18,15 +18,22 @@ CELL_X, CELL_Y, SIDE, AREA, MEAN, NEAREST = range(6)
 DIRECT_ZONE = 0.45  # of the peak spacing: no cell is kept this near the direct beam
 _SIDE_PER_WIDTH, _SIDE_PER_DISTANCE = 0.5, 0.35
 _ROOT_CELLS = 16
+_LEAK_WIDTHS = (1.0, 5.0)  # from and to, in the direct beam's rms widths
 VECTOR, _FAR_PX, _NO_AREA = 64, 1e5, 1e-12
 
 
 @kernel
-def make_cells(counts: Counts, pattern: Pattern, start: Start) -> Array:
+def make_cells(counts: Counts, pattern: Pattern, start: Start, with_leak: bool = False) -> Array:
+    """`with_leak` keeps the direct beam's wings, in cells that are wholly open and follow their fall."""
     height, width = counts.area.shape[0] - 1, counts.area.shape[1] - 1
     root = 2 ** max(math.ceil(math.log2(max(height, width) / _ROOT_CELLS)), 0)
     finest = max(_SIDE_PER_WIDTH * min(start.width_x, start.width_y), 1.0)
-    zone = DIRECT_ZONE * pattern.spacing * start.scale
+    variance = start.width_x * start.width_y
+    zone = (
+        _LEAK_WIDTHS[0] * math.sqrt(variance)
+        if with_leak
+        else DIRECT_ZONE * pattern.spacing * start.scale
+    )
     peaks = start.scale * pattern.offsets
     waiting = [
         (top, left, root) for top in range(0, height, root) for left in range(0, width, root)
@@ -44,12 +51,15 @@ def make_cells(counts: Counts, pattern: Pattern, start: Start) -> Array:
             here = (x - start.x - peaks[row, 0]) ** 2 + (y - start.y - peaks[row, 1]) ** 2
             if here < square:
                 nearest, square = row, here
-        if area == 0 or (x - start.x) ** 2 + (y - start.y) ** 2 < zone * zone:
+        radius = math.sqrt((x - start.x) ** 2 + (y - start.y) ** 2)
+        if area == 0 or radius < zone:
             continue
-        is_whole = area > 0.9 * side * side
-        if side > max(finest, _SIDE_PER_DISTANCE * math.sqrt(square)) or (
-            not is_whole and side > max(finest, root / 2)
-        ):
+        largest = max(finest, _SIDE_PER_DISTANCE * math.sqrt(square))
+        is_whole, largest_cut = area > 0.9 * side * side, max(finest, root / 2)
+        if with_leak and radius - 0.7 * side < _LEAK_WIDTHS[1] * math.sqrt(variance):
+            largest = min(largest, max(1.5 * variance / radius, 2.0))
+            is_whole, largest_cut = area == side * side, max(largest / 4, 2.0)
+        if side > largest or (not is_whole and side > largest_cut):
             half = side // 2
             for down in (0, half):
                 for across in (0, half):

@@ -37,6 +37,10 @@ def corrections(xp: Any, outputs: Any, shapes: Shape) -> tuple[Any, Any]:
     return changes * _gate(xp, outputs), errors * xp.exp(log_errors)
 
 
+def may_be_gaussian(outputs: Array) -> bool:
+    return bool(outputs[0, 0] < 1)
+
+
 def _gate(xp: Any, outputs: Any) -> Any:
     return 0.5 + 0.5 * xp.tanh(outputs[:, :1] / 2)
 

@@ -17,6 +17,8 @@ from ued_models.std.pattern import Pattern, Start
 CENTRE_X, CENTRE_Y, SCALE, VAR_X, VAR_Y, COV_XY, SCALE_VAR = range(7)
 SERIES, BACKGROUND, HALO, DIRECT = 7, 13, 20, 22
 _PEAK_REACH_SQUARED = 36.0
+# Kinds of fit. Only the last believes that the direct beam's wings are Gaussian too.
+PLAIN, MAY_RESHAPE, WITH_LEAK = range(3)
 
 
 @kernel
@@ -88,7 +90,7 @@ def fill_peaks(
     cells: Array,
     pattern: Pattern,
     with_weak: bool,
-    with_series: bool,
+    kind: int,
 ) -> None:
     """Every row of the Jacobian but the background's. The model is linear in those that follow.
 
@@ -117,7 +119,7 @@ def fill_peaks(
             _add(jacobian[-1, first:last], f(pattern.intensities[row]), density)
             continue
         electrons, fall = f(values[DIRECT + row]), density
-        if with_series and row:
+        if kind == MAY_RESHAPE and row:
             # The slope pulls the Gaussian, but leaves a peak's edges and hollows where they were.
             (slope_x, slope_y), squares = _slope(values, pattern, row), work[6]
             for n in range(last - first):
@@ -128,7 +130,7 @@ def fill_peaks(
             for k in range(SERIES, BACKGROUND):
                 _add(jacobian[k, first:last], electrons, work[8 + k - SERIES])
         _add(jacobian[DIRECT + row, first:last], f(1), density)
-        if row == 0:
+        if row == 0 and kind != WITH_LEAK:
             continue
         for n in range(last - first):
             light, steep = electrons * density[n], electrons * fall[n]

@@ -16,11 +16,14 @@ from ued_models.std.frame_model import (
     COV_XY,
     DIRECT,
     HALO,
+    MAY_RESHAPE,
+    PLAIN,
     SCALE,
     SCALE_VAR,
     SERIES,
     VAR_X,
     VAR_Y,
+    WITH_LEAK,
     fill_background,
     fill_peaks,
     strong_intensities,
@@ -31,6 +34,7 @@ _MOST_FITS, _MOST_STEPS = 3, 24
 # Wide peaks touch the mask, the edge and each other, where a wrong shape passes for a shift.
 RESHAPE_FROM, _SERIES_CHI2, _SERIES_RMS = 0.06, 25.0, 0.4
 _DIRECT_DOUBT = 0.5  # the direct beam's wings are bright and not Gaussian: they get little weight
+_LEAK_DOUBT = 0.004
 
 
 class Fit(NamedTuple):
@@ -55,9 +59,8 @@ def fit_frame(
     Peaks wider than `reshape_from` of their spacing get the series too, if they are not Gaussian.
     """
     for _ in range(_MOST_FITS):
-        cells = make_cells(counts, pattern, start)
         is_wide = math.sqrt(start.width_x * start.width_y) > reshape_from * pattern.spacing
-        fit = Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance, is_wide))
+        cells, fit = fit_once(counts, pattern, start, MAY_RESHAPE if is_wide else PLAIN)
         x, y, scale, var_x, var_y = fit.values[:5].tolist()
         moved = math.hypot(x - start.x, y - start.y, (scale - start.scale) * pattern.spacing)
         is_near = fit.is_settled and moved < 0.3 * start.width_x + 0.5
@@ -69,6 +72,11 @@ def fit_frame(
     return cells, fit
 
 
+def fit_once(counts: Counts, pattern: Pattern, start: Start, kind: int) -> tuple[Array, Fit]:
+    cells = make_cells(counts, pattern, start, kind == WITH_LEAK)
+    return cells, Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance, kind))
+
+
 @kernel
 def _fit(
     cells: Array,
@@ -76,7 +84,7 @@ def _fit(
     start: Start,
     shot_factor: float,
     read_variance: float,
-    is_wide: bool,
+    kind: int,
 ) -> tuple[Array, Array, Array, float, float, bool]:
     """Fisher scoring from `start`: first the linear parameters alone, then all of them."""
     values, prior_mean, prior_rms = _first_guess(cells, pattern, start)
@@ -86,13 +94,18 @@ def _fit(
         np.empty((len(values), len(values))),
     )
     fill_background(jacobian, cells, pattern, start)
+    doubt = _LEAK_DOUBT if kind == WITH_LEAK else _DIRECT_DOUBT
+    if kind == WITH_LEAK:
+        jacobian[HALO:DIRECT] = 0
     is_near, is_reshaped, covariance = False, False, normal
     for step in range(_MOST_STEPS + 1):
-        fill_peaks(jacobian, values, cells, pattern, not is_near, is_wide)
-        _compare(cell_rows, jacobian, values, cells, shot_factor, read_variance, step == 0)
+        fill_peaks(jacobian, values, cells, pattern, not is_near, kind)
+        _compare(cell_rows, jacobian, values, cells, shot_factor, read_variance, doubt, step == 0)
         # Close to the end, the information hardly changes from step to step.
         pull = _fill_normal(normal, jacobian, cell_rows, is_near)
-        is_freed = is_wide and step > 1 and not is_reshaped and _is_misshapen(normal, pull)
+        is_freed = (
+            kind == MAY_RESHAPE and step > 1 and not is_reshaped and _is_misshapen(normal, pull)
+        )
         if is_freed:
             prior_rms[SERIES:BACKGROUND], is_reshaped = _SERIES_RMS, True
             # The series can change the size too, and two ways to do that would converge slowly.
@@ -165,6 +178,7 @@ def _compare(
     cells: Array,
     shot_factor: float,
     read_variance: float,
+    direct_doubt: float,
     is_first: bool,
 ) -> None:
     """Fill in `cell_rows`."""
@@ -182,7 +196,7 @@ def _compare(
         for n in range(count):
             residuals[n] -= value * row[n]
             wings[n] += is_wing * value * row[n]
-    doubt = f(_DIRECT_DOUBT * values[DIRECT])
+    doubt = f(direct_doubt * values[DIRECT])
     for n in range(count):
         light = max(means[n] - residuals[n] * f(not is_first), f(0))
         noise = (f(shot_factor) * light + f(read_variance)) / areas[n]

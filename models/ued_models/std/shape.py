@@ -63,7 +63,7 @@ def _describe(
             found + values[at.DIRECT + row] * (row > 0),
             wanted + expected[row] * (row > 0),
         )
-    estimates, errors = _estimates(values, fit_errors, expected, pattern)
+    estimates, errors = estimates_from(values, fit_errors, expected, pattern)
     estimates[LOG_SIGNAL], errors[LOG_SIGNAL] = math.log(signal), signal_error / signal
     variance_px, spacing = math.exp(estimates[SIZE]), pattern.spacing * values[at.SCALE]
 
@@ -115,7 +115,7 @@ def _describe(
 
 
 @kernel
-def _estimates(
+def estimates_from(
     values: Array, errors: Array, expected: Array, pattern: Pattern
 ) -> tuple[Array, Array]:
     """All but the signal, less the pulls that come from how intensities vary across the beam."""
@@ -130,7 +130,7 @@ def _estimates(
         curvature += weight * pattern.curvatures[row]
     estimates, doubts = np.zeros(ESTIMATES), np.zeros(ESTIMATES)
     for axis in range(2):
-        tilt = _sample_tilt(values, errors, expected, pattern.slopes[:, axis], pattern.spacing)
+        tilt = sample_tilt(values, errors, expected, pattern.slopes[:, axis], pattern.spacing)
         own_variance = values[at.VAR_X + axis] - pattern.blur_variance
         estimates[axis] = values[axis] - curvature / total * (values[axis] + tilt) * own_variance
         doubts[axis] = errors[axis]
@@ -146,7 +146,7 @@ def _estimates(
 
 
 @kernel
-def _sample_tilt(
+def sample_tilt(
     values: Array, errors: Array, expected: Array, slopes: Array, spacing: float
 ) -> float:
     """Along one axis, in pixels: the regression of the peaks' brightness on their slopes."""
