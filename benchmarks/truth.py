@@ -20,7 +20,9 @@ def best_divergence_urad(machine, energy_mev, near):
         if control in ("laser_sigma_um", "gun_phase_deg")
     }
     quick = machine.made_round() if machine.is_slow else machine
-    found = [each for start in (near, corner) for each in _searched(quick, energy_mev, start)]
+    found = _searched(quick, energy_mev, near, 50, 0.3) + _searched(
+        quick, energy_mev, corner, 80, 1.5
+    )
     width, knobs = min(found, key=lambda each: each[0], default=(math.nan, None))
     return _at_focus(machine, knobs) if machine.is_slow and found else width
 
@@ -38,7 +40,7 @@ def _at_focus(machine, knobs):
     return min(*widths, width(values[1] - slope / (2 * curvature)))
 
 
-def _searched(machine, energy_mev, start):
+def _searched(machine, energy_mev, start, runs, radius):
     """Each width that was seen at an allowed setting, with that setting."""
     site, found, beams = machine.site, [], {}
     names = [name for name in site.tuned_knobs if site.driven[name] not in STEERING]
@@ -71,7 +73,7 @@ def _searched(machine, energy_mev, start):
         method="COBYQA",
         bounds=[(0, 20)] * len(names),
         constraints={"type": "ineq", "fun": slack},
-        options={"maxfev": 60, "initial_tr_radius": 0.3, "final_tr_radius": 0.005},
+        options={"maxfev": runs, "initial_tr_radius": radius, "final_tr_radius": 0.005},
     )
     return found
 

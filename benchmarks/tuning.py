@@ -1,12 +1,13 @@
 """Tuning many simulated machines from frames, in virtual time, judged by the simulator's truth.
 
-    python benchmarks/tuning.py usual --first-seed 70000 --seeds 100
+    python benchmarks/tuning.py usual --first-seed 80000 --seeds 100
 
-Seeds below 70,000 were used in development.
+Seeds below 80,000 were used in development.
 """
 
 import argparse
 import json
+import math
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -104,6 +105,10 @@ def summary(results):
     return {
         "scenario": results[0]["scenario"],
         "tuned": f"{np.isfinite(settings).sum()} of {len(results)}",
+        "cannot be tuned": sum(math.isnan(each["best_urad"]) for each in results),
+        "said reached, but not tuned": sum(
+            k["outcome"] == "reached" and not k["tuned"] for k in results
+        ),
         "median settings": float(np.median(settings)),
         **{f"within {limit}": int((settings <= limit).sum()) for limit in (15, 25, 30)},
         "wider than at the start": sum(
@@ -117,7 +122,7 @@ def summary(results):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=["usual", "unseen", "anywhere", "drifted"])
-    parser.add_argument("--first-seed", type=int, default=70_000)
+    parser.add_argument("--first-seed", type=int, default=80_000)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--verbose", action="store_true")

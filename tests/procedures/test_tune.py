@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 from truth import judge
+from tuning import unseen_physics
 
 import ued_autotune as ued
 from ioc_sim.in_process import InProcessHardware
@@ -62,6 +64,23 @@ def test_it_tunes_an_imperfect_machine_and_archives_the_run(site, run_on, seed):
         (v.knobs, v.beam, v.predicted) for v in run.visits
     ]
     assert (stored.visits[-1].frame == run.visits[-1].frame).all()
+
+
+@pytest.mark.parametrize("seed", [307, 333])
+def test_it_tunes_a_machine_whose_energy_and_emission_are_far_from_the_model(site, run_on, seed):
+    real = unseen_physics(site, np.random.default_rng([seed, 1]))
+    machine = SimulatedMachine(real, seed, error_scale=2.0).made_round()
+    hardware = InProcessHardware(machine, rate_hz=360)
+    start = hardware.setpoints()
+    assert run_on(hardware).outcome == "reached" and judge(machine, start, hardware.set)["tuned"]
+
+
+def test_charge_that_the_model_cannot_explain_is_never_called_kept(machine, hardware, run_on):
+    def fade():
+        machine._error_sigmas["charge_pc"] -= 7
+
+    run = run_on(hardware, tell=after_setting(1, fade))
+    assert run.outcome != "reached"
 
 
 def test_it_finds_the_beam_from_merged_peaks(machine, run_on, knobs):

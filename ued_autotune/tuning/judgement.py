@@ -12,6 +12,7 @@ from ued_autotune.core.history import Visit
 from ued_autotune.core.units import Array
 from ued_autotune.tuning.objective import merit, miss
 from ued_autotune.tuning.planner import Planner
+from ued_autotune.tuning.posterior import observation
 
 SURE_SIGMAS = 2.0
 _HOPEFUL_MACHINES = 8
@@ -60,18 +61,31 @@ def as_frames_allow(name: str, predicted: float, visit: Visit) -> float:
 
 
 def margins(
-    planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit
+    planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit, visits: Sequence[Visit]
 ) -> dict[Want, Margin]:
     beam, found = planner.predict(machines, visit.setting[None]), {}
     for want in bounds_among(wants):
         value, doubt = beam[want.name].mean(), 0.0  # more frames settle only what frames show
         if _is_measured(want.name, visit):
             value, doubt = as_frames_allow(want.name, value, visit), beam[want.name].std()
+        if want.name == "transmission":
+            value = min(value, _most_transmission(visit, visits))
         found[want] = Margin(float(miss(want, value)), float(doubt / want.tolerance))
     return found
 
 
-def score(planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit) -> float:
+def _most_transmission(visit: Visit, visits: Sequence[Visit]) -> float:
+    """Whatever the model says, charge is lost if another setting gave more signal for its own."""
+    (value, error), *others = (
+        (log[-1], SURE_SIGMAS * doubt[-1])
+        for log, doubt in (observation(v.beam) for v in (visit, *visits))
+    )
+    return math.exp(min(value + error - max(log - doubt for log, doubt in others), 0.0))
+
+
+def score(
+    planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit, visits: Sequence[Visit]
+) -> float:
     """A visit's cost by what was measured there, and by the model only for what cannot be."""
     if not visit.beam.ok:
         return 1e6 if visit.stage == "start" else math.inf
@@ -79,7 +93,9 @@ def score(planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit
         name: np.array(getattr(visit.beam, name) if _is_measured(name, visit) else values.mean())
         for name, values in planner.predict(machines, visit.setting[None]).items()
     }
-    misses = [max(each.miss, 0.0) for each in margins(planner, wants, machines, visit).values()]
+    misses = [
+        max(each.miss, 0.0) for each in margins(planner, wants, machines, visit, visits).values()
+    ]
     penalty = sum(0.3 * min(each, 1.0) + 0.2 * math.log1p(each) for each in misses)
     return float(merit(wants, beam)) + penalty + 100.0 * (not planner.allows(visit.setting))
 

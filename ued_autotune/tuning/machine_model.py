@@ -29,6 +29,9 @@ _BENDS = (
     (("pointing_y_urad",), (1,), 150.0, (25.0, 25.0, 25.0)),
     (("loss",), (1,), 0.15, (0.0, 0.0, 0.0)),
 )
+# How many times wider the priors are for a machine that is not as described. A gun's field shape
+# that is a few per cent off moves the energy by as much.
+_LOOSER, _LOOSER_BENDS = 2.0, {"energy_mev": (30.0, 8.0), "loss": (5.0, 5.0)}
 # What only many settings can show: how the beam's ellipticity, and its spread, change with them.
 _FINE_BENDS = (
     (DEFOCUS, (1, -1), 5.0, (0.0, 5.0, 5.0)),
@@ -38,26 +41,30 @@ _FINE_BENDS = (
 
 
 class MachineModel:
-    """Bends are linear, which is all that a few settings can show, unless it is `curved`."""
+    """Bends are linear, which is all that a few settings can show, unless it is `curved`.
+
+    `loose_rms` is each parameter's prior rms for a machine that is far from its description.
+    """
 
     def __init__(self, gts: GtsModel, curved: bool = False) -> None:
         self.gts, self._specs = gts, list(gts.site.knobs.values())
         kinds = [
             0 if name in STEERING else 1 if name.startswith("gun_") else 2 for name in gts.controls
         ]
-        pairs, bends = term_pairs(len(kinds)), []
+        pairs, bends, loose = term_pairs(len(kinds)), [], [_LOOSER] * len(self._specs)
         for outputs, signs, constant, slopes in _BENDS + _FINE_BENDS * curved:
             sizes = [constant, *(slopes[kind] for kind in kinds)]
             for term, (first, second) in enumerate(pairs):
                 pair = sizes[first], sizes[second]
                 rms = pair[1] if first == 0 else curved * _CURVATURE * max(pair) * all(pair)
                 if rms:
+                    loose.append(_LOOSER_BENDS.get(outputs[0], (_LOOSER, _LOOSER))[term > 0])
                     bends.append(np.zeros((len(OUTPUTS), len(pairs))))
                     bends[-1][[OUTPUTS.index(name) for name in outputs], term] = rms * np.array(
                         signs
                     )
         self._bends = np.array(bends)
-        self.size = len(self._specs) + len(bends) + 2
+        self.size, self.loose_rms = len(self._specs) + len(bends) + 2, np.r_[loose, _LOOSER, 1.0]
 
     def actual(self, machines: Array, knobs: Array) -> Array:
         """(…, parameter) and (setting, knob) → (…, setting, knob): what the knobs really are."""

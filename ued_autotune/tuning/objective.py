@@ -49,8 +49,11 @@ def expected_cost(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
     for want in wants:
         if want.kind == "value":
             # Aim at the middle, and give up to half of the tolerance for a real gain.
+            # Where not everything can be met, the energy is the last to be given up.
             off = miss(want, beam[want.name].mean(axis=0)) + 1
-            cost += 0.5 * ramp(off / 1.8) + 2 * ramp(off - 0.5)
+            cost += 0.5 * ramp(off / 1.8) + (8 if want.name == "energy_mev" else 2) * ramp(
+                off - 0.5
+            )
         elif want.kind == "range":
             # A bound counts in every member, so doubt about where it lies keeps the tuner clear of it.
             cost += 0.5 * ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)

@@ -82,17 +82,28 @@ class Evidence:
 
 
 class Posterior:
-    """It starts from what is `remembered` of the machine, until the frames contradict that."""
+    """It starts from what is `remembered` of the machine, or else from the site's description.
+
+    When the frames contradict the first it takes the second, and after that a much looser one.
+    """
 
     def __init__(self, model: MachineModel, remembered: Belief | None = None) -> None:
         self.model, self._rng = model, np.random.default_rng(0)
         self._draws = self._balanced(model.size)
         self._noise = np.empty((_MEMBERS, 0, len(OBSERVED)))
-        self._start_from(remembered)
+        self._remembered = remembered
+        self._priors = [remembered] if remembered else []
+        self._priors += [
+            Belief(0 * rms, np.diag(rms**2)) for rms in (np.ones(model.size), model.loose_rms)
+        ]
+        self._take_next_prior()
 
-    def _start_from(self, remembered: Belief | None) -> None:
-        self.remembers, size = remembered is not None, self.model.size
-        self._prior = remembered or Belief(np.zeros(size), np.eye(size))
+    @property
+    def remembers(self) -> bool:
+        return self._prior is self._remembered
+
+    def _take_next_prior(self) -> None:
+        self._prior = self._priors.pop(0)
         root = np.linalg.cholesky(self._prior.covariance)
         self._anchors, self._whiten = self._prior.mean + self._draws @ root.T, np.linalg.inv(root).T
         self.members = self._anchors.copy()
@@ -108,7 +119,7 @@ class Posterior:
         return mean + doubt * (self.members - mean) if doubt else mean
 
     def _off_prior(self, machines: Array, centres: Array) -> Array:
-        return (machines - centres) @ self._whiten if self.remembers else machines - centres
+        return (machines - centres) @ self._whiten
 
     def update(self, visits: Sequence[Visit]) -> None:
         evidence = Evidence(self.model, visits)
@@ -134,10 +145,10 @@ class Posterior:
         if (stuck := np.flatnonzero(costs > limit)).size:
             donors = self._rng.choice(np.argsort(costs)[: _MEMBERS // 6], len(stuck))
             self.members[stuck] = fitted(stuck, self.members[donors])
-        if self.remembers:
+        if self._priors:
             surprise = self.likeliest(evidence, self.members[np.argsort(costs)[:2]])[1]
             if surprise > evidence.count + 3 * math.sqrt(2 * evidence.count) + 4:
-                self._start_from(None)
+                self._take_next_prior()
                 self.update(visits)
 
     def likeliest(self, evidence: Evidence, starts: Array, steps: int = 12) -> tuple[Array, float]:

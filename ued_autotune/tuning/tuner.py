@@ -14,7 +14,7 @@ from ued_autotune.tuning import judgement
 from ued_autotune.tuning.judgement import SURE_SIGMAS
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.objective import merit, miss
-from ued_autotune.tuning.planner import Planner
+from ued_autotune.tuning.planner import Planner, Scan
 from ued_autotune.tuning.posterior import Belief, Posterior
 
 FIRST_FRAMES = 32
@@ -149,12 +149,7 @@ class Tuner:
             and has_room
             and self._planner.scan(self._wants, self.posterior.members, self._bold)
         )
-        if scan and (
-            not (self._scans or remembers)
-            or scan.regret > _WORTH_A_SCAN
-            or self._gain(self._careful, self._bold, 0.0)
-            > (_PRICE_IF_REMEMBERED if remembers else _PRICE_OF_CAUTION)
-        ):
+        if scan and self._is_worth(scan, visits):
             self._scans += 1
             points, seen = list(scan.points), np.array([v.setting[scan.knob] for v in visits])
             if remembers:  # one point updates it: the one that is most news
@@ -162,6 +157,15 @@ class Tuner:
             self._scan_points = [(list(self._site.knobs)[scan.knob], point) for point in points]
             return self._next(visits)
         return self._confirm(visits)
+
+    def _is_worth(self, scan: Scan, visits: Sequence[Visit]) -> bool:
+        remembers = self.posterior.remembers
+        if not (self._scans or remembers) or scan.regret > _WORTH_A_SCAN:
+            return True
+        # Scans lie about the bold setting, so they also show its edges. But no knob shows them twice.
+        is_new = list(self._site.knobs)[scan.knob] not in [v.scanned_knob for v in visits]
+        price = _PRICE_IF_REMEMBERED if remembers else _PRICE_OF_CAUTION
+        return is_new and self._gain(self._careful, self._bold, 0.0) > price
 
     def _short_of_bold(self) -> Array:
         """A long step stops short of the edges, such as the emission limit, that it has not seen yet."""
@@ -192,7 +196,7 @@ class Tuner:
 
     def _confirm(self, visits: Sequence[Visit]) -> Measure | Finish:
         here, members = visits[-1], self.posterior.members
-        margins = judgement.margins(self._planner, self._wants, members, here)
+        margins = judgement.margins(self._planner, self._wants, members, here, visits)
         unsure = [each for each in margins.values() if each.miss + SURE_SIGMAS * each.doubt > 0]
         # Well off the middle, a small move is quicker than the frames that would settle it.
         is_off = any(each.miss > -0.25 and each.miss + 1 > 2 * each.doubt for each in unsure)
@@ -201,6 +205,7 @@ class Tuner:
         )
         should_move = (
             not self._planner.allows(here.setting)
+            or here.stage == "scan"  # which keeps no margin from the bounds
             or self._gain(here.setting, self._careful, 1.0) > _WORTH_A_MOVE
             or (is_off and now - there > _WORTH_A_MOVE)
         )
@@ -220,7 +225,8 @@ class Tuner:
 
     def _end_on_best(self, visits: Sequence[Visit], ending: Finish) -> Measure | Finish:
         scores = [
-            judgement.score(self._planner, self._wants, self.posterior.members, v) for v in visits
+            judgement.score(self._planner, self._wants, self.posterior.members, v, visits)
+            for v in visits
         ]
         best = visits[int(np.argmin(scores))]
         # A setting that was confirmed is worth more than one that was glimpsed.
