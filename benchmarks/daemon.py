@@ -1,12 +1,12 @@
 """The daemon, with the simulator on the same cores.
 
 python benchmarks/daemon.py rate abort overload
-python benchmarks/daemon.py soak    # 30 minutes at 360 Hz, with a panel open too
+python benchmarks/daemon.py soak          # 30 minutes of holding at 360 Hz
+python benchmarks/daemon.py panel-soak    # the same with a panel open, which needs a display
 """
 
 import gc
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -105,42 +105,44 @@ def abort():
     )
 
 
-def soak(minutes=30):
+def soak(minutes=30, with_panel=False):
     with served(seed=50_000, rate_hz=360, drift=16) as live:
         live.link.ask("tune")
         until(lambda: live.link.status()["outcome"], 120)
         live.link.ask("hold")
-        panel = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("panel.py"), "watch", str(60 * minutes + 10)]
-        )
-        processes, rows = [psutil.Process(pid) for pid in (live.daemon.process.pid, panel.pid)], []
+        watch = [
+            sys.executable,
+            Path(__file__).with_name("panel.py"),
+            "watch",
+            str(60 * minutes + 10),
+        ]
+        processes = {"daemon": psutil.Process(live.daemon.process.pid)}
+        processes |= {"panel": psutil.Popen(watch)} if with_panel else {}
+        rows = []
         for minute in range(1, minutes + 1):
             time.sleep(60)
-            counts = [int(get(AUTO + name)["value"]) for name in ("FRAMES", "SKIPPED")]
-            usage = [
-                x
-                for p in processes
-                for x in (round(p.memory_info().rss / 1e6), p.num_threads(), p.num_fds())
-            ]
-            rows.append([minute, live.link.status()["job"], *counts, *usage])
-            print(*rows[-1], file=sys.stderr, flush=True)
-        panel.wait()
-    headings = [
-        "minute",
-        "job",
-        "frames",
-        "skipped",
-        "daemon MB",
-        "threads",
-        "files",
-        "panel MB",
-        "threads",
-        "files",
-    ]
-    show(headings, [row for row in rows if row[0] in (2, 5) or row[0] % 10 == 0])
+            row = {"minute": minute, "job": live.link.status()["job"]}
+            row |= {name: int(get(AUTO + name.upper())["value"]) for name in ("frames", "skipped")}
+            for name, each in processes.items():
+                row[f"{name} MB"] = round(each.memory_info().rss / 1e6)
+                row |= {f"{name} threads": each.num_threads(), f"{name} files": each.num_fds()}
+            rows.append(row)
+            print(*row.values(), file=sys.stderr, flush=True)
+        if with_panel:
+            processes["panel"].wait()
+    show(list(rows[0]), [row.values() for row in rows if row["minute"] in (2, 5, 10, 20, 30)])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as state:
         os.environ.update(private_loopback(), XDG_STATE_HOME=state, XDG_CONFIG_HOME=state)
-        run_parts(__doc__, {"rate": rate, "overload": overload, "abort": abort, "soak": soak})
+        run_parts(
+            __doc__,
+            {
+                "rate": rate,
+                "overload": overload,
+                "abort": abort,
+                "soak": soak,
+                "panel-soak": lambda: soak(with_panel=True),
+            },
+        )
