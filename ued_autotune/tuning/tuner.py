@@ -25,7 +25,7 @@ _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the sca
 _WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
 _MOST_FAILURES = 10
-_SCORE_NOISE = 0.08
+_SCORE_NOISE, _WIDER_THAN_START = 0.08, 10.0
 
 
 class Measure(NamedTuple):
@@ -223,11 +223,20 @@ class Tuner:
             return Finish("best_effort", f"could not reach {', '.join(missed)}")
         return Finish("reached", "the goal is met, and no move is expected to improve on it")
 
+    def _seeks_least_width(self) -> bool:
+        widths = ("divergence", "peak_width")
+        return any(want.kind == "min" and want.name.startswith(widths) for want in self._wants)
+
     def _end_on_best(self, visits: Sequence[Visit], ending: Finish) -> Measure | Finish:
         scores = [
             judgement.score(self._planner, self._wants, self.posterior.members, v, visits)
             for v in visits
         ]
+        if ending.outcome != "reached" and self._seeks_least_width():
+            # A goal that is missed anyway is no reason to leave the beam wider than it was.
+            widest_urad = (1 + _SCORE_NOISE) * visits[0].beam.peak_width_urad
+            for index, visit in enumerate(visits):
+                scores[index] += _WIDER_THAN_START * (visit.beam.peak_width_urad > widest_urad)
         best = visits[int(np.argmin(scores))]
         # A setting that was confirmed is worth more than one that was glimpsed.
         if min(scores) >= scores[-1] - _SCORE_NOISE * (ending.outcome == "reached"):
