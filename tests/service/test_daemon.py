@@ -210,9 +210,9 @@ def test_sort_takes_its_beams_from_the_records(live, tmp_path):
         [tmp_path / "frames.npy"], records=live.site.data / "shots", first_number=frames[0].number
     )
     for shot, frame in zip(result.shots, frames, strict=True):
-        assert shot["pointing_x_urad"] == pytest.approx(
-            ued.diagnose(frame.pixels).pointing_x_urad, abs=1e-3
-        )
+        # The daemon's fit has another start. A wrong frame would be off by the 36 µrad of jitter.
+        beam = ued.diagnose(frame.pixels)
+        assert shot["pointing_x_urad"] == pytest.approx(beam.pointing_x_urad, abs=1.0)
 
 
 def test_a_second_daemon_is_refused(live, cli):
