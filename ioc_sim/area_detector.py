@@ -120,7 +120,8 @@ class AreaDetector:
     async def _set_acquiring(self, is_on: bool) -> None:
         for name in ("cam1:Acquire", "cam1:Acquire_RBV", "cam1:AcquireBusy"):
             await post(self.pvs[name], self.pvs[name].enum_strings[is_on])
-        await asyncio.sleep(0 if is_on else _DONE_BEFORE_IDLE_S)
+        if not is_on and self._value("cam1:DetectorState") != "Idle":
+            await asyncio.sleep(_DONE_BEFORE_IDLE_S)
         await post(self.pvs["cam1:DetectorState_RBV"], "Acquire" if is_on else "Idle")
         (self._idle.clear if is_on else self._idle.set)()
 
