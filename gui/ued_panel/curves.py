@@ -15,6 +15,7 @@ _SYMBOLS = {
     "start": "s",
     "search": "x",
     "predict": "o",
+    "reference": "star",
     "scan": "t1",
     "confirm": "d",
     "return": "+",

@@ -12,9 +12,21 @@ from matplotlib.ticker import MaxNLocator
 from ued_autotune.archive.rows import Rows
 from ued_autotune.core.history import Visit
 
-_MARKERS = {"start": "s", "search": "X", "predict": "o", "scan": "^", "confirm": "D", "return": "P"}
+_MARKERS = {
+    "start": "s",
+    "search": "X",
+    "predict": "o",
+    "scan": "^",
+    "confirm": "D",
+    "return": "P",
+    "reference": "*",
+}
 _COLOURS = dict(
-    zip(_MARKERS, ("#555555", "#D55E00", "#0072B2", "#E69F00", "#009E73", "#CC79A7"), strict=True)
+    zip(
+        _MARKERS,
+        ("#555555", "#D55E00", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
+        strict=True,
+    )
 )
 
 

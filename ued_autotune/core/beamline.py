@@ -8,6 +8,7 @@ from ued_autotune.core.errors import unknown_name
 from ued_autotune.core.spec import SiteFile, Spec
 
 CHARGE = "charge_pc"
+GUN = ("gun_amplitude_rel", "gun_phase_deg")
 STEERING = ("laser_x_um", "laser_y_um")
 METRES_PER = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "in": 0.0254}
 
@@ -122,8 +123,8 @@ class Beamline(Spec):
     @property
     def control_names(self) -> tuple[str, ...]:
         """The quantities that a knob can drive."""
-        gun = ("laser_sigma_um", "gun_amplitude_rel", "gun_phase_deg")
-        return (*STEERING, *gun, *(solenoid.control for solenoid in self.solenoids), CHARGE)
+        lenses = (solenoid.control for solenoid in self.solenoids)
+        return (*STEERING, "laser_sigma_um", *GUN, *lenses, CHARGE)
 
     @property
     def fixed_controls(self) -> dict[str, float]:

@@ -62,6 +62,10 @@ class Want:
         tolerance = _ABSOLUTE_TOLERANCE.get(name, relative * value)
         return cls(name, "value", value - tolerance, value + tolerance)
 
+    def narrowed(self, times: float) -> Self:
+        middle, reach = (self.low + self.high) / 2, (self.high - self.low) / (2 * times)
+        return replace(self, low=middle - reach, high=middle + reach)
+
     @property
     def tolerance(self) -> float:
         """The size of a miss that matters."""
@@ -78,11 +82,12 @@ class Want:
         return f"{self.name} = {self.kind}"
 
 
+KEEP_ENERGY = Want("energy_mev", "keep")
 _DEFAULT_WANTS = (
     Want("divergence_urad", "min"),
     Want.at("pointing_x_urad", 0.0),
     Want.at("pointing_y_urad", 0.0),
-    Want("energy_mev", "keep"),
+    KEEP_ENERGY,
     Want("transmission", "range", low=0.98),
 )
 

@@ -29,8 +29,8 @@ class Shot(NamedTuple):
 class Visit:
     """One setting, and the mean beam there: its errors include the shot-to-shot jitter.
 
-    `stage` is "start", "predict", "search", "scan", "confirm" or "return". `predicted` holds what
-    the model expected before the move.
+    `stage` is "start", "predict", "search", "reference", "scan", "confirm" or "return". `predicted`
+    holds what the model expected before the move.
     """
 
     knobs: dict[str, float]

@@ -134,7 +134,7 @@ class Tuning:
 
 
 def _progress_line(number: int, visit: Visit, width_name: str) -> str:
-    beam, head = visit.beam, f"{number:2d} {visit.stage:<8}"
+    beam, head = visit.beam, f"{number:2d} {visit.stage:<10}"
     if not beam.ok:
         return f"{head}{beam.status}"
     return (

@@ -12,7 +12,7 @@ from ued_autotune.core.history import Visit
 from ued_autotune.core.units import Array
 from ued_autotune.tuning.objective import merit, miss
 from ued_autotune.tuning.planner import Planner
-from ued_autotune.tuning.posterior import observation
+from ued_autotune.tuning.posterior import energy_room_rel, observation
 
 SURE_SIGMAS = 2.0
 _HOPEFUL_MACHINES = 8
@@ -56,7 +56,9 @@ def as_frames_allow(name: str, predicted: float, visit: Visit) -> float:
     """The model pools every frame so far, but may not contradict those taken at this setting."""
     if not _is_measured(name, visit):
         return predicted
-    measured, reach = getattr(visit.beam, name), SURE_SIGMAS * visit.beam.error(name)
+    measured = getattr(visit.beam, name)
+    room = measured * energy_room_rel(visit.beam) if name == "energy_mev" else 0.0
+    reach = SURE_SIGMAS * math.hypot(visit.beam.error(name), room)
     return float(np.clip(predicted, measured - reach, measured + reach))
 
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ued_autotune.core.beamline import STEERING
+from ued_autotune.core.beamline import GUN, STEERING
 from ued_autotune.core.goal import Goal, Want
 from ued_autotune.core.paths import Limits
 from ued_autotune.core.units import Array
 from ued_autotune.tuning.descent import minimise
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.objective import expected_cost, merit, ramp
+from ued_models.gts.head import STEERED
 
 _FAR_STARTS = (0.05, 0.25, 0.5, 0.85)  # of the range of every knob but the steering ones
 _TRAVEL_COST = 0.004  # for crossing a knob's whole range: settles knobs that the goal leaves free
@@ -37,8 +38,9 @@ class Planner:
                 self.low[index] = self.high[index] = start[index]
             for _, low, high in (limits for limits in goal.knob_limits if limits[0] == name):
                 self.low[index], self.high[index] = low, high
-        self._free = np.flatnonzero(self.high > self.low)
-        self._is_steering = np.isin(list(gts.site.driven.values()), STEERING)
+        self._is_free, controls = self.high > self.low, list(gts.site.driven.values())
+        self._is_steering = np.isin(controls, STEERING)
+        self._is_gun = np.isin(controls, GUN)
 
     def allows(self, setting: Array) -> bool:
         return bool(((self.low <= setting) & (setting <= self.high)).all())
@@ -64,38 +66,53 @@ class Planner:
 
     def best_near(self, wants: Sequence[Want], machines: Array, near: Array) -> Array:
         """The nearest minimum of the expected cost."""
-        return self._minima(wants, machines, near[None])[0][0]
+        return self._minima(wants, machines, near[None], self._is_free)[0][0]
+
+    def best_at_first_energy(self, wants: Sequence[Want], machines: Array, near: Array) -> Array:
+        """The best setting with the gun as it was at the start, on which alone the energy depends."""
+        start = np.where(self._is_gun, self._start, near)
+        return self._minima(wants, machines, start[None], self._is_free & ~self._is_gun)[0][0]
 
     def best_anywhere(self, wants: Sequence[Want], machines: Array, near: Array) -> Array:
         """The best of the minima that are reached from `near` and from across the knobs' ranges."""
-        far = [
-            np.where(self._is_steering, near, self.low + f * (self.high - self.low))
-            for f in _FAR_STARTS
-        ]
-        ends, costs = self._minima(wants, machines, np.array([near, *far]))
+        far = self.low + np.outer(_FAR_STARTS, self.high - self.low)
+        far = np.where(self._is_steering, near, far)
+        # Steering comes second. Else lenses would do it, by making the beam blind to the laser.
+        unsteered = [want for want in wants if want.name not in STEERED]
+        far = self._minima(unsteered, machines, far, self._is_free & ~self._is_steering)[0]
+        far = self._minima(wants, machines, far, self._is_free & self._is_steering)[0]
+        ends, costs = self._minima(wants, machines, np.array([near, *far]), self._is_free)
         # A far start must win clearly: the model is less sure of what it has not seen.
         return ends[(costs + 0.01 * (np.arange(len(ends)) > 0)).argmin()]
 
-    def _minima(self, wants: Sequence[Want], machines: Array, starts: Array) -> tuple[Array, Array]:
-        free, unit = self._free, self._span[self._free] / 30
-
-        def settings(points: Array) -> Array:
-            full = np.tile(self.low, (len(points), 1))
-            full[:, free] += points * unit
-            return full
-
-        reach = (self.high - self.low)[free] / unit
+    def _minima(
+        self, wants: Sequence[Want], machines: Array, starts: Array, is_free: Array
+    ) -> tuple[Array, Array]:
+        unit = self._span / 30
         ends, costs = minimise(
-            lambda points: self.cost(wants, machines, settings(points)),
-            ((starts - self.low)[:, free] / unit).clip(0, reach),
-            0 * reach,
-            reach,
+            lambda points: self.cost(wants, machines, points * unit),
+            starts.clip(self.low, self.high) / unit,
+            self.low / unit,
+            self.high / unit,
+            np.flatnonzero(is_free),
         )
-        return settings(ends).clip(self.low, self.high), costs
+        return (ends * unit).clip(self.low, self.high), costs
+
+    def angle_per_pointing(self, machines: Array, setting: Array) -> float:
+        """How much more steering turns the beam on the sample than frames show, behind a drift."""
+        gts = self._model.gts
+        if not (gts.site.camera.r11 and self._is_steering.any()) or gts.unpredicted:
+            return 1.0
+        moved = setting + 0.01 * self._span * self._is_steering
+        beam = self.predict(machines, np.array([setting, moved]))
+        seen, place = np.array([np.diff(beam[k]).mean() for k in STEERED]).reshape(2, 2)
+        angle = seen - gts.site.camera.r11_per_r12 * place
+        return float(np.hypot(*angle) / np.hypot(*seen))
 
     def scan(self, wants: Sequence[Want], machines: Array, centre: Array) -> Scan | None:
         """Along the knob whose best value the machines disagree on most, a point on each side."""
-        scans = (self._scan_of(knob, wants, machines, centre) for knob in self._free.tolist())
+        free = np.flatnonzero(self._is_free).tolist()
+        scans = (self._scan_of(knob, wants, machines, centre) for knob in free)
         return max(
             (each for each in scans if len(each.points)), key=lambda s: s.regret, default=None
         )

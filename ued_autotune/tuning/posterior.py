@@ -48,10 +48,15 @@ def observation(beam: Beam) -> tuple[Array, Array]:
     wide = beam.peak_width_urad / 100
     pointing = 0.7 + 0.01 * math.hypot(beam.pointing_x_urad, beam.pointing_y_urad) + 2 * wide
     width = 0.01 + 0.02 * wide
-    energy = 1e-4 + 1.5e-4 * wide + 1.5e-3 * max(wide - 1.3, 0) ** 2  # wide peaks lean together
     spread = math.inf if beam.energy_spread_is_bound else 0.2
-    room = [pointing, pointing, width, width, energy, spread, 0.003 + 0.015 * wide]
+    room = [pointing, pointing, width, width, energy_room_rel(beam), spread, 0.003 + 0.015 * wide]
     return values, np.hypot(errors, room)
+
+
+def energy_room_rel(beam: Beam) -> float:
+    """What pooling more frames does not take off the energy's error: wide peaks lean together."""
+    wide = beam.peak_width_urad / 100
+    return 1e-4 + 1.5e-4 * wide + 1.5e-3 * max(wide - 1.3, 0) ** 2
 
 
 def as_observed(beam: dict[str, Array]) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ued_autotune.core.errors import InputError
-from ued_autotune.core.goal import PROPERTIES, SHIFTS, Goal, Want
+from ued_autotune.core.goal import ENERGY_TOLERANCE_REL, KEEP_ENERGY, PROPERTIES, SHIFTS, Goal, Want
 from ued_autotune.core.history import Outcome, Visit
 from ued_autotune.core.paths import Limits
 from ued_autotune.core.units import Array
@@ -25,6 +25,8 @@ _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the sca
 _WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
 _MOST_FAILURES = 10
+_MOST_REFERENCES, _ENERGY_DOUBT_REL = 3, 0.3 * ENERGY_TOLERANCE_REL
+_MOST_NARROWING = 3.0  # of the tolerance for pointing: no more than frames can settle
 _SCORE_NOISE, _WIDER_THAN_START = 0.08, 10.0
 
 
@@ -67,7 +69,7 @@ class Tuner:
         self._planner = Planner(model, goal, start.setting, limits)
         self._bold = self._careful = start.setting
         self._scan_points: list[tuple[str, Array]] = []
-        self._scans = 0
+        self._scans, self._narrowing = 0, 1.0
         self._wants: list[Want] = []
         self._ending: Finish | None = None
 
@@ -76,6 +78,9 @@ class Tuner:
             return self._ending
         is_first, self._here = not self._wants, visits[-1].knobs
         self.posterior.update(visits)
+        if not is_first:
+            ratio = self._planner.angle_per_pointing(self.posterior.narrowed(0.0), self._bold)
+            self._narrowing = min(max(ratio, 1.0), _MOST_NARROWING)
         self._wants = [self._resolved(want, visits[0]) for want in self._goal.wants]
         if not self._scan_points:
             search = (
@@ -95,7 +100,7 @@ class Tuner:
         if (
             isinstance(proposal, Measure)
             and proposal.knobs == here.knobs
-            and here.frames >= _MOST_FRAMES
+            and here.frames >= self._as_sure_as(_MOST_FRAMES)
         ):
             trouble = "" if here.beam.ok else f", and the frames read: {here.beam.status}"
             proposal = Finish("best_effort", f"it has no other setting to try{trouble}")
@@ -119,6 +124,8 @@ class Tuner:
         return {name: float(beam[name].mean()) for name in PROPERTIES}
 
     def _resolved(self, want: Want, start: Visit) -> Want:
+        if want.kind == "value" and want.name.startswith("pointing"):
+            return want.narrowed(self._narrowing)
         if want.kind != "keep":
             return want
         # The starting beam is wide and reads poorly; the later, sharp ones pin its value down too.
@@ -139,6 +146,8 @@ class Tuner:
         )
         if may_predict and self._gain(here.setting, self._bold, 0.0) > _READY_TO_SCAN:
             return self._measure(self._short_of_bold(), "predict")
+        if reference := self._reference(visits):
+            return reference
         if remembers and here.frames < _FRAMES_IF_REMEMBERED:
             frames = _FRAMES_IF_REMEMBERED - here.frames
             return Measure(here.knobs, frames, here.stage, here.predicted)
@@ -157,6 +166,26 @@ class Tuner:
             self._scan_points = [(list(self._site.knobs)[scan.knob], point) for point in points]
             return self._next(visits)
         return self._confirm(visits)
+
+    def _reference(self, visits: Sequence[Visit]) -> Measure | None:
+        """A start that was too wide to show the energy to be kept is seen again, in focus."""
+        taken = [visit.knobs for visit in visits if visit.stage == "reference"]
+        if (
+            KEEP_ENERGY not in self._goal.wants
+            or len(taken) >= _MOST_REFERENCES
+            or self._max_settings - len(visits) < 6
+        ):
+            return None
+        energies = self._planner.predict(self.posterior.members, visits[0].setting[None])
+        if np.log(energies["energy_mev"]).std() < _ENERGY_DOUBT_REL:
+            return None
+        setting = self._planner.best_at_first_energy(
+            [want for want in Goal.of(self._site).wants if want != KEEP_ENERGY],
+            self.posterior.narrowed(0.4),
+            self._bold,
+        )
+        order = self._measure(setting, "reference", frames=_MORE_FRAMES)
+        return None if order.knobs in (*taken, self._here) else order
 
     def _is_worth(self, scan: Scan, visits: Sequence[Visit]) -> bool:
         remembers = self.posterior.remembers
@@ -209,7 +238,7 @@ class Tuner:
             or self._gain(here.setting, self._careful, 1.0) > _WORTH_A_MOVE
             or (is_off and now - there > _WORTH_A_MOVE)
         )
-        move = self._measure(self._careful, "confirm", frames=_MORE_FRAMES)
+        move = self._measure(self._careful, "confirm", frames=self._as_sure_as(_MORE_FRAMES))
         if (
             should_move
             and move.knobs != here.knobs
@@ -217,11 +246,14 @@ class Tuner:
         ):
             return move
         frames_would_help = any(each.doubt > max(0.12, each.miss / SURE_SIGMAS) for each in unsure)
-        if frames_would_help and here.frames < _MOST_FRAMES:
-            return Measure(here.knobs, _MORE_FRAMES, here.stage, here.predicted)
+        if frames_would_help and here.frames < self._as_sure_as(_MOST_FRAMES):
+            return Measure(here.knobs, move.frames, here.stage, here.predicted)
         if missed := [str(want) for want, each in margins.items() if each.miss > 0]:
             return Finish("best_effort", f"could not reach {', '.join(missed)}")
         return Finish("reached", "the goal is met, and no move is expected to improve on it")
+
+    def _as_sure_as(self, frames: int) -> int:
+        return round(frames * self._narrowing**2)
 
     def _seeks_least_width(self) -> bool:
         widths = ("divergence", "peak_width")
