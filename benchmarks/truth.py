@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import lsq_linear, minimize
 
 from ued_autotune.core.beamline import STEERING
+
+_POINTING_URAD = 10.0
 
 
 def best_divergence_urad(machine, energy_mev, near):
@@ -28,7 +30,10 @@ def best_divergence_urad(machine, energy_mev, near):
 
 
 def _at_focus(machine, knobs):
-    """The least width along the last solenoid. It may lose a little charge, which is only stricter."""
+    """The least width along the last solenoid, as far as the laser can still steer the beam.
+
+    It may lose a little charge, which is only stricter.
+    """
     lens = machine.site.knob_for(machine.site.beamline.solenoids[-1].control)
 
     def width(value):
@@ -37,7 +42,12 @@ def _at_focus(machine, knobs):
     values = knobs[lens] + 0.005 * machine.site.knobs[lens].span * np.array([-1, 0, 1])
     widths = [width(value) for value in values]
     curvature, slope, _ = np.polyfit(values - values[1], np.square(widths), 2)
-    return min(*widths, width(values[1] - slope / (2 * curvature)))
+    focus = values[1] - slope / (2 * curvature)
+    for share in (1, 0.7, 0.5, 0.35, 0.2, 0.1, 0.05):
+        value = values[1] + share * (focus - values[1])
+        if _pointing_to_spare_urad(machine, knobs | {lens: value}) >= 0:
+            return min(widths[1], width(value))
+    return widths[1]
 
 
 def _searched(machine, energy_mev, start, runs, radius):
@@ -52,7 +62,7 @@ def _searched(machine, energy_mev, start, runs, radius):
                 zip(names, low + point.clip(0, 20) / 20 * (high - low), strict=True)
             )
             each = machine.truth(knobs)
-            beams[tuple(point)] = each, _steering_left(machine, knobs)
+            beams[tuple(point)] = each, _pointing_to_spare_urad(machine, knobs)
             is_allowed = (
                 abs(each.energy_mev / energy_mev - 1) <= 0.002 and each.transmission >= 0.98
             )
@@ -63,7 +73,7 @@ def _searched(machine, energy_mev, start, runs, radius):
     def slack(point):
         each, steering = beam(point)
         off = np.nan_to_num(each.energy_mev / energy_mev - 1) / 0.00195
-        return [1 - off, 1 + off, 50 * (each.transmission - 0.981), 10 * steering]
+        return [1 - off, 1 + off, 50 * (each.transmission - 0.981), 0.03 * steering]
 
     first = 20 * (np.array([start[name] for name in names]) - low) / (high - low)
     beam(first)
@@ -78,10 +88,10 @@ def _searched(machine, energy_mev, start, runs, radius):
     return found
 
 
-def _steering_left(machine, knobs):
-    """The share of the laser's travel that is left once it has centred the pointing."""
+def _pointing_to_spare_urad(machine, knobs):
+    """How far inside its tolerance the laser can bring the pointing. Travel that is left counts too."""
     if machine.site.beamline.is_aligned:
-        return 1.0
+        return _POINTING_URAD
     quick, steerers = (
         machine.made_round(200),
         [machine.site.knob_for(control) for control in STEERING],
@@ -91,14 +101,17 @@ def _steering_left(machine, knobs):
         quick.truth(knobs | dict(zip(steerers, at * reach, strict=True))) for at in np.eye(3)[:, 1:]
     ]
     pointings = np.nan_to_num([(beam.pointing_x_urad, beam.pointing_y_urad) for beam in beams])
-    return 1 - np.abs(np.linalg.lstsq((pointings[1:] - pointings[0]).T, -pointings[0])[0]).max()
+    slopes = (pointings[1:] - pointings[0]).T
+    best = lsq_linear(slopes, -pointings[0], (-1, 1), "bvls")
+    travel_left_urad = (1 - np.abs(best.x).max()) * np.hypot(*slopes[:, 0])
+    return _POINTING_URAD - np.hypot(*best.fun) + travel_left_urad
 
 
 def is_tuned(before, after, best_urad):
     """The design's four conditions."""
     return bool(
         abs(after.energy_mev / before.energy_mev - 1) <= 0.002
-        and math.hypot(after.pointing_x_urad, after.pointing_y_urad) < 10
+        and math.hypot(after.pointing_x_urad, after.pointing_y_urad) < _POINTING_URAD
         and after.transmission >= 0.98
         and after.peak_width_urad <= 1.1 * best_urad
     )

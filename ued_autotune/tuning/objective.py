@@ -57,7 +57,9 @@ def expected_cost(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
         elif want.kind == "range":
             # A bound counts in every member, so doubt about where it lies keeps the tuner clear of it.
             cost += 0.5 * ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)
-    return cost + ramp(10 * np.log(beam["peak_width_urad"].mean(axis=0) / _WIDEST_READABLE_URAD))
+    # No miss of a goal is worth a setting whose frames cannot be read.
+    too_wide = 10 * np.log(beam["peak_width_urad"].mean(axis=0) / _WIDEST_READABLE_URAD)
+    return cost + ramp(too_wide) + 50 * ramp(too_wide - 1)
 
 
 def ramp(excess: Array) -> Array:

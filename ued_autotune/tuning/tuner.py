@@ -24,7 +24,7 @@ _FRAMES_IF_REMEMBERED, _PRICE_IF_REMEMBERED = 120, 0.06
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
 _WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
-_MOST_FAILURES = 10
+_MOST_FAILURES, _MOST_RELAPSES = 10, 6  # before and after a pattern has been seen
 _MOST_REFERENCES, _ENERGY_DOUBT_REL = 3, 0.3 * ENERGY_TOLERANCE_REL
 _MOST_NARROWING = 3.0  # of the tolerance for pointing: no more than frames can settle
 _SCORE_NOISE, _WIDER_THAN_START = 0.08, 10.0
@@ -205,12 +205,13 @@ class Tuner:
         failures = sum(not visit.beam.ok for visit in visits[1:])
         if not failures:
             return self._measure(self._short_of_bold(), "search")
-        if failures >= _MOST_FAILURES:
+        seen = [visit for visit in visits if visit.beam.ok]
+        if failures >= (_MOST_RELAPSES if seen else _MOST_FAILURES):
             return Finish("best_effort", f"{failures} settings showed no usable pattern")
         member = self.posterior.members[5 * failures % len(self.posterior.members), None]
         target = self._planner.best_near(self._wants, member, self._bold)
         # The model has just been wrong: each failure halves the step from the sharpest beam seen.
-        if seen := [visit for visit in visits if visit.beam.ok]:
+        if seen:
             safe = min(seen, key=lambda visit: visit.beam.peak_width_urad).setting
             target = safe + (target - safe) / 2**failures
         return self._measure(target, "search")
