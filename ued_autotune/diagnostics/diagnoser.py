@@ -18,15 +18,13 @@ from ued_autotune.diagnostics.pooling import pooled
 from ued_autotune.diagnostics.reader import Reader
 from ued_autotune.diagnostics.scene import Scene, scene_of
 from ued_autotune.physics.diffraction.crystal import rotation
-from ued_models.dense import Dense, run_packed
 from ued_models.std import views
 from ued_models.std.conversion import beam_of
 from ued_models.std.correction import corrected, may_be_gaussian
 from ued_models.std.counts import Counts
+from ued_models.std.examination import Networks, examine
 from ued_models.std.leak import sharpen_by_leak
-from ued_models.std.likelihood import fit_frame
 from ued_models.std.pattern import Pattern, Start, expected_pattern, optics
-from ued_models.std.shape import describe_shape
 from ued_models.store import SHIPPED, read_card, read_model, whole_card
 
 
@@ -53,11 +51,7 @@ class Diagnoser(Reader):
         with whole_card(self.card):
             check_card(self.card, site)
         self._lately: Start | None = None
-        # The shape network must be shown the kind of fit that it was trained on.
-        self._reshape_from = self.card.get("reshape_from", math.inf)
-        self._peak, self._polar, self._shape = (
-            Dense(weights, name).packed for name in ("peak", "polar", "shape.layers")
-        )
+        self._networks = Networks.of(weights, self.card.get("reshape_from", math.inf))
 
     def __call__(self, frame: Array, charge_pc: float | None = None) -> Beam:
         electrons = self.electrons(frame)
@@ -124,16 +118,10 @@ class Diagnoser(Reader):
         self, counts: Counts, electrons: Array | None = None, near: Start | None = None
     ) -> Reading:
         """`electrons`, the single shot behind `counts`, is looked at for saturation."""
-        start = views.refined(
-            counts,
-            self.pattern,
-            near or locate(counts, self.pattern, self._search),
-            self._peak,
-            self._polar,
-        )
-        if math.isnan(start.width_x):
+        rough = near or locate(counts, self.pattern, self._search)
+        if not (examined := examine(counts, self.pattern, rough, self._networks)):
             return Reading(*verdict.without_pattern(counts, self.pattern))
-        cells, fit = fit_frame(counts, self.pattern, start, self._reshape_from)
+        cells, fit, shape, outputs = examined
         status, width = verdict.of_fit(fit, cells, counts, self.pattern, self._largest_scale)
         if status != OK:
             return Reading(status, width)
@@ -141,8 +129,6 @@ class Diagnoser(Reader):
             electrons, fit, counts, self.pattern, self.site.camera
         ):
             return Reading(SATURATED, width)
-        shape = describe_shape(fit, cells, counts, self.pattern)
-        outputs = run_packed(self._shape, shape.profile)
         estimates, errors = corrected(outputs, shape)
         if electrons is not None and may_be_gaussian(outputs):
             sharpen_by_leak(estimates, errors, fit, counts, self.pattern)

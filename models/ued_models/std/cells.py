@@ -5,6 +5,7 @@ none of the frame's information.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ VECTOR, _FAR_PX, _NO_AREA = 64, 1e5, 1e-12
 
 
 @kernel
-def make_cells(counts: Counts, pattern: Pattern, start: Start, with_leak: bool = False) -> Array:
+def make_cells(counts: Counts, pattern: Pattern, start: Start, with_leak: Any) -> Array:
     """`with_leak` keeps the direct beam's wings, in cells that are wholly open and follow their fall."""
     height, width = counts.area.shape[0] - 1, counts.area.shape[1] - 1
     root = 2 ** max(math.ceil(math.log2(max(height, width) / _ROOT_CELLS)), 0)

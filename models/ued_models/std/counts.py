@@ -104,12 +104,14 @@ def _summed(values: Array, usable: Array) -> Array:
     table[0], table[:, 0], columns = 0.0, 0.0, np.zeros(width)
     for i in range(height):
         row, use, into, running = values[i], usable[i], table[i + 1, 1:], 0.0
-        # Only the short chain of additions along the row is left scalar.
+        # Only the additions along the row are left scalar, and only every second waits for the last.
         for j in range(width):
             columns[j] += row[j] if use[j] else 0.0
-        for j in range(width):
-            running += columns[j]
-            into[j] = running
+        for pair in range(width // 2):
+            first, second = columns[2 * pair], columns[2 * pair + 1]
+            running += first + second
+            into[2 * pair], into[2 * pair + 1] = running - second, running
+        into[-1] = running + width % 2 * columns[-1]
     return table
 
 

@@ -11,12 +11,12 @@ from ued_autotune.core.errors import InputError
 from ued_autotune.core.imaging import Camera, Sample
 from ued_autotune.core.units import Array
 from ued_autotune.physics.diffraction.renderer import Renderer
-from ued_models.dense import Dense, Packed
 from ued_models.std import shape, views
 from ued_models.std.conversion import estimates_of
 from ued_models.std.counts import Counter, Counts
+from ued_models.std.examination import Networks, examine
 from ued_models.std.frame_model import VAR_X, VAR_Y
-from ued_models.std.likelihood import fit_frame
+from ued_models.std.likelihood import RESHAPE_FROM
 from ued_models.std.pattern import Pattern, Start, expected_pattern
 from ued_models.std.recipe import StdRecipe
 from ued_models.store import SHIPPED, read_model_in
@@ -66,10 +66,9 @@ def make_examples(recipe: StdRecipe, part: int) -> dict[str, Array]:
 
 
 @cache
-def _starters() -> tuple[Packed, Packed]:
+def _starters() -> Networks:
     """The shipped brightest-peak and polar networks, which err much as the new ones will."""
-    weights = read_model_in(SHIPPED, "std")[1]
-    return Dense(weights, "peak").packed, Dense(weights, "polar").packed
+    return Networks.of(read_model_in(SHIPPED, "std")[1], RESHAPE_FROM)
 
 
 def _varied(
@@ -118,13 +117,11 @@ def _example(
     smear = math.sqrt(truth[shape.SCALE_VAR]) * radius
 
     # The fit depends on its start's width, so one made from the truth would give the answer away.
-    cells, fit = fit_frame(counts, pattern, views.refined(counts, pattern, rough, *_starters()))
+    _, fit, shapes, _ = examine(counts, pattern, rough, _starters())  # type: ignore[misc]
     is_narrow = fit.values[VAR_X : VAR_Y + 1].max() < (0.3 * scale * pattern.spacing) ** 2
     if not (fit.is_settled and is_narrow and fit.signal > 6 * fit.signal_error):
         return {}  # such a frame is refused before the shape network sees it
-    described = shape.Shape._make(
-        each[0] for each in shape.describe_shape(fit, cells, counts, pattern)
-    )
+    described = shape.Shape._make(each[0] for each in shapes)
     return described._asdict() | {
         "changes": truth - described.estimates,
         "crop": crop,

@@ -11,8 +11,9 @@ import numpy as np
 from ued_autotune.core.units import Array
 from ued_models.std import frame_model as at
 from ued_models.std import shape
+from ued_models.std.cells import make_cells
 from ued_models.std.counts import Counts
-from ued_models.std.likelihood import RESIDUAL, VARIANCE, Fit, fit_once
+from ued_models.std.likelihood import RESIDUAL, VARIANCE, Fit, fit_cells
 from ued_models.std.pattern import Pattern, Start
 
 _NARROWEST = 0.07  # of the peaks' spacing
@@ -30,7 +31,7 @@ def sharpen_by_leak(
     widths = math.exp((size + ellipticity) / 2), math.exp((size - ellipticity) / 2)
     start = Start(x, y, math.exp(log_scale), *widths, max(scale_variance, 0.0))
     here = _as_seen_from(pattern, start, first)
-    fit = fit_once(counts, here, start, at.WITH_LEAK)[1]
+    fit = fit_cells(make_cells(counts, here, start, True), counts, here, start, at.WITH_LEAK)
     squares = fit.cell_rows[RESIDUAL] ** 2 / fit.cell_rows[VARIANCE]
     if not (fit.is_settled and squares.mean() < 1 + _FITTING_SIGMAS * math.sqrt(2 / len(squares))):
         return

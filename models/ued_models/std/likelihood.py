@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ued_autotune.core.units import Array
-from ued_autotune.physics.compiled import kernel
+from ued_autotune.physics.compiled import inlined, kernel
 from ued_models.std.cells import AREA, MEAN, make_cells
 from ued_models.std.counts import Counts
 from ued_models.std.frame_model import (
@@ -51,8 +51,9 @@ class Fit(NamedTuple):
 RESIDUAL, VARIANCE, WINGS, RESHAPED = range(4)
 
 
+@inlined
 def fit_frame(
-    counts: Counts, pattern: Pattern, start: Start, reshape_from: float = RESHAPE_FROM
+    counts: Counts, pattern: Pattern, start: Start, reshape_from: float
 ) -> tuple[Array, Fit]:
     """Cells and their fit. They are laid out for the start, so a fit that ends far off is done again.
 
@@ -60,34 +61,24 @@ def fit_frame(
     """
     for _ in range(_MOST_FITS):
         is_wide = math.sqrt(start.width_x * start.width_y) > reshape_from * pattern.spacing
-        cells, fit = fit_once(counts, pattern, start, MAY_RESHAPE if is_wide else PLAIN)
-        x, y, scale, var_x, var_y = fit.values[:5].tolist()
-        moved = math.hypot(x - start.x, y - start.y, (scale - start.scale) * pattern.spacing)
+        cells = make_cells(counts, pattern, start, np.bool_(False))
+        fit = fit_cells(cells, counts, pattern, start, MAY_RESHAPE if is_wide else PLAIN)
+        x, y, scale, var_x, var_y = fit.values[:5]
+        moved = math.hypot(math.hypot(x - start.x, y - start.y), (scale - start.scale) * pattern.spacing)
         is_near = fit.is_settled and moved < 0.3 * start.width_x + 0.5
         if is_near or not (
             fit.signal > 5 * fit.signal_error and max(var_x, var_y) < pattern.spacing**2 / 9
         ):
             break
-        start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y))
+        start = Start(x, y, scale, math.sqrt(var_x), math.sqrt(var_y), 0.0)
     return cells, fit
 
 
-def fit_once(counts: Counts, pattern: Pattern, start: Start, kind: int) -> tuple[Array, Fit]:
-    cells = make_cells(counts, pattern, start, kind == WITH_LEAK)
-    return cells, Fit(*_fit(cells, pattern, start, counts.shot_factor, counts.read_variance, kind))
-
-
 @kernel
-def _fit(
-    cells: Array,
-    pattern: Pattern,
-    start: Start,
-    shot_factor: float,
-    read_variance: float,
-    kind: int,
-) -> tuple[Array, Array, Array, float, float, bool]:
+def fit_cells(cells: Array, counts: Counts, pattern: Pattern, start: Start, kind: int) -> Fit:
     """Fisher scoring from `start`: first the linear parameters alone, then all of them."""
     values, prior_mean, prior_rms = _first_guess(cells, pattern, start)
+    shot_factor, read_variance = counts.shot_factor, counts.read_variance
     jacobian = np.empty((len(values), cells.shape[1]), np.float32)
     cell_rows, normal = (
         np.empty((4, cells.shape[1]), np.float32),
@@ -99,7 +90,9 @@ def _fit(
         jacobian[HALO:DIRECT] = 0
     is_near, is_reshaped, covariance = False, False, normal
     for step in range(_MOST_STEPS + 1):
-        fill_peaks(jacobian, values, cells, pattern, not is_near, kind)
+        # The series is first looked at in step 2.
+        now = PLAIN if kind == MAY_RESHAPE and step < 2 else kind
+        fill_peaks(jacobian, values, cells, pattern, not is_near, now)
         _compare(cell_rows, jacobian, values, cells, shot_factor, read_variance, doubt, step == 0)
         # Close to the end, the information hardly changes from step to step.
         pull = _fill_normal(normal, jacobian, cell_rows, is_near)
@@ -116,7 +109,7 @@ def _fit(
             break
         if step > 1 and not is_freed and _settled(values, change, covariance, 1 + 4 * is_reshaped):
             break
-        is_near = step > 0 and not is_freed and _settled(values, change, covariance, 20.0)
+        is_near = step > (kind == MAY_RESHAPE) and not is_freed and _settled(values, change, covariance, 20.0)
         if step == 0:
             prior_rms[:SERIES] = 1e9
         _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
@@ -130,7 +123,7 @@ def _fit(
         errors[k] = math.sqrt(abs(covariance[k, k]))
     # Close enough for the shape network, even if the steps ran out.
     is_settled = _settled(values, change, covariance, 20.0)
-    return values, errors, cell_rows, signal, max(signal_error, information**-0.5), is_settled
+    return Fit(values, errors, cell_rows, signal, max(signal_error, information**-0.5), is_settled)
 
 
 @kernel
@@ -208,21 +201,41 @@ def _fill_normal(normal: Array, jacobian: Array, cell_rows: Array, is_kept: bool
     """Fill in the Fisher information, unless it is kept. Returns the likelihood's gradient."""
     f, (size, count) = np.float32, jacobian.shape
     residuals, variances = cell_rows[RESIDUAL], cell_rows[VARIANCE]
-    pull, weighted = np.empty(size), np.empty(count, np.float32)
+    pull, weights, lit, lights = np.empty(size), f(1) / variances, np.empty(size, np.int64), 0
     for k in range(size):
         row, total, own = jacobian[k], f(0), f(0)
         for n in range(count):
-            weighted[n] = row[n] / variances[n]
-            total += weighted[n] * residuals[n]
-            own += weighted[n] * row[n]
-        pull[k], normal[k, k] = total, normal[k, k] if is_kept else own
-        for other in range(0 if is_kept else k):
-            row, total = jacobian[other], f(0)
-            # Many peaks lie beyond the frame's edge, and light no cell.
-            for n in range(count if own > 0 and normal[other, other] > 0 else 0):
-                total += weighted[n] * row[n]
-            normal[k, other] = normal[other, k] = total
+            total += row[n] * weights[n] * residuals[n]
+            own += row[n] * weights[n] * row[n]
+        pull[k], lit[lights] = total, k
+        lights += own > 0  # many peaks lie beyond the frame's edge, and light no cell
+    if not is_kept:
+        _fill_products(normal, jacobian, weights, lit[:lights])
     return pull
+
+
+@kernel
+def _fill_products(normal: Array, jacobian: Array, weights: Array, lit: Array) -> None:
+    """Of the rows in `lit`, four at a time: those stay in the nearest cache, and the others pass."""
+    f, count = np.float32, jacobian.shape[1]
+    normal.reshape(-1)[:] = 0
+    block, own = np.empty((4, count), np.float32), np.empty(4, np.int64)
+    a, b, c, d = block[0], block[1], block[2], block[3]
+    for last in range(len(lit), 0, -4):
+        for k in range(4):
+            own[k] = lit[max(last - 1 - k, 0)]
+            row, into = jacobian[own[k]], block[k]
+            for n in range(count):
+                into[n] = row[n] * weights[n]
+        for other in lit[:last]:
+            row, with_a, with_b, with_c, with_d = jacobian[other], f(0), f(0), f(0), f(0)
+            for n in range(count):
+                with_a += a[n] * row[n]
+                with_b += b[n] * row[n]
+                with_c += c[n] * row[n]
+                with_d += d[n] * row[n]
+            for k, total in enumerate((with_a, with_b, with_c, with_d)):
+                normal[own[k], other] = normal[other, own[k]] = total
 
 
 @kernel
@@ -231,19 +244,22 @@ def _solve(
 ) -> tuple[Array, Array]:
     """The covariance and the step, by Gauss–Jordan. A singular matrix gives NaNs, not an exception."""
     size = len(pull)
-    matrix, row, change = np.empty((size, size)), np.empty(size), np.zeros(size)
+    width = -(-size // 8) * 8  # whole vectors
+    matrix, row, change = np.zeros((size, width)), np.empty(width), np.zeros(size)
     for i in range(size):
         for j in range(size):
             matrix[i, j] = normal[i, j]
         matrix[i, i] = matrix[i, i] * (1 + 1e-6) + prior_rms[i] ** -2
     for k in range(size):
         pivot, matrix[k, k] = 1 / matrix[k, k], 1.0
-        for j in range(size):
+        for j in range(width):
             row[j] = matrix[k, j] * pivot
         for i in range(size):
-            factor, matrix[i, k] = matrix[i, k], 0.0
-            for j in range(size):
-                matrix[i, j] = row[j] if i == k else matrix[i, j] - factor * row[j]
+            into, factor = matrix[i], matrix[i, k]
+            for j in range(width):
+                into[j] = (0.0 if j == k else into[j]) - factor * row[j]
+        for j in range(width):
+            matrix[k, j] = row[j]
     for i in range(size):
         for j in range(size):
             change[j] += matrix[i, j] * (pull[i] + (prior_mean[i] - values[i]) / prior_rms[i] ** 2)

@@ -31,27 +31,10 @@ class Shape(NamedTuple):
     crowding: Array  # the peaks' variance over their squared spacing
 
 
+@kernel
 def describe_shape(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> Shape:
     """As a batch of one."""
-    signal = max(fit.signal, 1.0), fit.signal_error
-    return Shape(
-        *_describe(
-            fit.values, fit.errors, fit.cell_rows, *signal, cells, counts.read_variance, pattern
-        )
-    )
-
-
-@kernel
-def _describe(
-    values: Array,
-    fit_errors: Array,
-    cell_rows: Array,
-    signal: float,
-    signal_error: float,
-    cells: Array,
-    read_variance: float,
-    pattern: Pattern,
-) -> tuple[Array, Array, Array, Array, Array]:
+    values, cell_rows, signal = fit.values, fit.cell_rows, max(fit.signal, 1.0)
     sums, expected = (
         _ring_sums(values, cell_rows, cells, pattern),
         strong_intensities(values, pattern),
@@ -63,8 +46,8 @@ def _describe(
             found + values[at.DIRECT + row] * (row > 0),
             wanted + expected[row] * (row > 0),
         )
-    estimates, errors = estimates_from(values, fit_errors, expected, pattern)
-    estimates[LOG_SIGNAL], errors[LOG_SIGNAL] = math.log(signal), signal_error / signal
+    estimates, errors = estimates_from(values, fit.errors, expected, pattern)
+    estimates[LOG_SIGNAL], errors[LOG_SIGNAL] = math.log(signal), fit.signal_error / signal
     variance_px, spacing = math.exp(estimates[SIZE]), pattern.spacing * values[at.SCALE]
 
     profile, harmonics = (
@@ -84,7 +67,7 @@ def _describe(
             harmonics[0, k, RINGS + ring] = area[k + 1] * score / (area[0] + 1e-9)
         profile[0, ring] = math.asinh(departure / math.sqrt(variance[0] + 1e-9) / 2)
         profile[0, RINGS + ring] = math.asinh(departure * _LEVERS[ring] * 2 / expected[1])
-        lumpy, uneven = lumpy + residual[-1] ** 2 / (variance[-1] + 1e-9), uneven + score**2
+        lumpy, uneven = lumpy + residual[6] ** 2 / (variance[6] + 1e-9), uneven + score**2
     for n, wing in enumerate(_wing_means(values, cell_rows, cells, pattern).flat):
         profile[0, 2 * RINGS + n] = math.asinh(wing * spacing**4 / variance_px / expected[0])
 
@@ -96,7 +79,7 @@ def _describe(
         math.log(errors[SIZE] / 0.02) / 2,
         math.log(variance_px / 20) / 2,
         math.log(spacing**2 / variance_px / 500) / 2,
-        math.log((background + read_variance) / height + 1e-6) / 3,
+        math.log((background + counts.read_variance) / height + 1e-6) / 3,
         math.asinh(background * spacing**2 / expected[1]),
         2 * pattern.blur_variance / variance_px,
         2 * finest / math.sqrt(variance_px),
@@ -111,7 +94,7 @@ def _describe(
     for n, each in enumerate(circumstances):
         profile[0, PROFILE_INPUTS - len(circumstances) + n] = each
     crowding = np.full((1, 1), variance_px / spacing**2)
-    return estimates.reshape(1, -1), errors.reshape(1, -1), profile, harmonics, crowding
+    return Shape(estimates.reshape(1, -1), errors.reshape(1, -1), profile, harmonics, crowding)
 
 
 @kernel
@@ -186,7 +169,7 @@ def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) 
     The harmonics are: round; x; y; outward; x² − y²; outward² − sideways²; and a threefold one,
     which no beam has, to gauge how lumpy the peaks are.
     """
-    sums = np.zeros((RINGS + 1, 4, HARMONICS + 2))
+    sums, terms = np.zeros((RINGS + 1, 4, 8)), np.zeros(8)  # a whole vector: the last is idle
     peaks = [peak_of(values, pattern, row) for row in range(pattern.strong + 1)]
     for n in range(cells.shape[1]):
         row, area = int(cells[NEAREST, n]), cells[AREA, n]
@@ -205,12 +188,13 @@ def _ring_sums(values: Array, cell_rows: Array, cells: Array, pattern: Pattern) 
         )
         x, y = x / length, y / length
         out = (x * ox + y * oy) / math.sqrt(ox * ox + oy * oy)
-        terms = 1.0, x, y, out, x * x - y * y, 2 * out * out - 1, x * (4 * x * x - 3)
+        terms[0], terms[1], terms[2], terms[3] = 1.0, x, y, out
+        terms[4], terms[5], terms[6] = x * x - y * y, 2 * out * out - 1, x * (4 * x * x - 3)
         inner, residual, variance = int(ring), cell_rows[RESIDUAL, n], cell_rows[VARIANCE, n]
         for step in range(2):
             index, part = np.uint64(inner + step), area * abs(inner + 1 - step - ring)
             sums[index, 3, 0] += part * cell_rows[RESHAPED, n]
-            for k in range(HARMONICS + 2):
+            for k in range(8):
                 sums[index, 0, k] += terms[k] * part * residual
                 sums[index, 1, k] += (terms[k] * part) ** 2 * variance
                 sums[index, 2, k] += terms[k] * part

@@ -125,7 +125,7 @@ def _rescaled(pattern: Pattern, start: Start, rows: Array, answers: Array) -> St
     return Start(start.x, start.y, scale, start.width_x, start.width_y, smear**2)
 
 
-@kernel
+@inlined
 def refined(counts: Counts, pattern: Pattern, start: Start, peak: Packed, polar: Packed) -> Start:
     """The paper's steps: brightest peaks, recentring, then the polar transform.
 
