@@ -9,6 +9,12 @@ import pytest
 from live import served
 
 import ued_autotune as ued
+from ioc_sim.in_process import InProcessHardware
+from ioc_sim.machine import SimulatedMachine
+from ued_autotune.core.goal import Goal
+from ued_autotune.machine.supervisor import Supervisor
+from ued_autotune.procedures.station import Station
+from ued_autotune.procedures.tune import Tuning
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,6 +49,14 @@ def test_the_site_example_loads(tmp_path):
 @pytest.mark.timeout(420)
 def test_the_guide_to_your_own_machine_ends_tuned(tmp_path):
     assert facility.first_half_hour(tmp_path, short=True, seed=5)[0]["tuned"]
+    # This machine starts where the camera is blind to the laser's place, and that is no optimum.
+    machine = SimulatedMachine(ued.load_site(tmp_path / "machine.toml"), 14)
+    site, hardware = ued.load_site(tmp_path / "site.toml"), InProcessHardware(machine, rate_hz=360)
+    (tmp_path / "data" / "learned.json").unlink()
+    Tuning(Station(site, hardware, Supervisor("control")), Goal.of(site)).execute(
+        tmp_path / "14", False
+    )
+    assert machine.truth(hardware.set).peak_width_urad < 15
 
 
 def test_every_link_between_pages_leads_somewhere():

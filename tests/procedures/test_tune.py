@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from truth import judge
-from tuning import unseen_physics
+from tuning import machine_and_start, unseen_physics
 
 import ued_autotune as ued
 from ioc_sim.in_process import InProcessHardware
@@ -88,6 +88,25 @@ def test_it_finds_the_beam_from_merged_peaks(machine, run_on, knobs):
     hardware = InProcessHardware(machine, start)
     assert run_on(hardware).before.status == "merged peaks"
     assert judge(machine, start, hardware.set)["tuned"]
+
+
+@pytest.mark.parametrize("seed", [405, 412])
+def test_the_energy_of_a_start_too_wide_to_show_it_is_kept(run_on, seed):
+    machine, start = machine_and_start("anywhere", seed)
+    hardware = InProcessHardware(machine, start, 360)
+    assert "reference" in [visit.stage for visit in run_on(hardware).visits]
+    assert machine.truth(hardware.set).energy_mev == pytest.approx(
+        machine.truth(start).energy_mev, rel=0.001
+    )
+
+
+def test_a_goal_that_is_missed_never_leaves_the_beam_wider(site, run_on):
+    real = unseen_physics(site, np.random.default_rng([321, 1]))
+    machine = SimulatedMachine(real, 321, error_scale=2.0).made_round()
+    machine._error_sigmas |= {"laser_x_um": 6.0, "laser_y_um": 6.0}  # beyond the laser's travel
+    hardware = InProcessHardware(machine, rate_hz=360)
+    run = run_on(hardware)
+    assert run.outcome != "reached" and run.after.peak_width_urad < 1.1 * run.before.peak_width_urad
 
 
 def test_wanted_values_bounds_and_locks(machine, hardware, run_on):

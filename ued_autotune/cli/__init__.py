@@ -1,5 +1,6 @@
 """The `ued-autotune` command. Each command imports what it needs when it runs, so --help is quick."""
 
+import gc
 import io
 import os
 import signal
@@ -55,8 +56,12 @@ def main() -> None:
         os.environ.setdefault(variable, "1")  # our parallelism is by frame and by run
     if isinstance(sys.stdout, io.TextIOWrapper):  # tables are UTF-8, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8")
+    # Sweeping what the libraries have loaded, as they load and again at exit, takes a quarter of a start.
+    gc.set_threshold(2000, 100, 100)
     try:
         app(prog_name="ued-autotune")
     except (UedError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()

@@ -64,7 +64,9 @@ def fit_frame(
         cells = make_cells(counts, pattern, start, np.bool_(False))
         fit = fit_cells(cells, counts, pattern, start, MAY_RESHAPE if is_wide else PLAIN)
         x, y, scale, var_x, var_y = fit.values[:5]
-        moved = math.hypot(math.hypot(x - start.x, y - start.y), (scale - start.scale) * pattern.spacing)
+        moved = math.hypot(
+            math.hypot(x - start.x, y - start.y), (scale - start.scale) * pattern.spacing
+        )
         is_near = fit.is_settled and moved < 0.3 * start.width_x + 0.5
         if is_near or not (
             fit.signal > 5 * fit.signal_error and max(var_x, var_y) < pattern.spacing**2 / 9
@@ -109,7 +111,11 @@ def fit_cells(cells: Array, counts: Counts, pattern: Pattern, start: Start, kind
             break
         if step > 1 and not is_freed and _settled(values, change, covariance, 1 + 4 * is_reshaped):
             break
-        is_near = step > (kind == MAY_RESHAPE) and not is_freed and _settled(values, change, covariance, 20.0)
+        is_near = (
+            step > (kind == MAY_RESHAPE)
+            and not is_freed
+            and _settled(values, change, covariance, 20.0)
+        )
         if step == 0:
             prior_rms[:SERIES] = 1e9
         _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
