@@ -24,7 +24,7 @@ from ued_autotune.physics.diffraction.renderer import Rays, Renderer
 from ued_models.gts.recipe import SettingSampler
 from ued_models.std.recipe import BeamRanges
 
-SITE, SEED = ued.load_site(), 50_000
+SITE, SEED = ued.load_site(), 51_000
 RENDERER = Renderer(SITE.sample, SITE.camera)
 CLEAR = Renderer(SITE.sample, revised(SITE.camera, background_fraction=0.0))
 
@@ -216,7 +216,7 @@ def speed():
 
 PARTS = {
     "gaussian": lambda: accuracy(gaussian_beams, 2000),
-    "tracked": lambda: accuracy(tracked_beams, 600),
+    "tracked": lambda: accuracy(tracked_beams, 2000),
     "speed": speed,
 }
 

@@ -169,7 +169,7 @@ def train(
     ] = None,
     frames: Annotated[
         int, Option(min=1000, max=2_000_000, help="For std: frames to draw. They are not stored.")
-    ] = 200_000,
+    ] = 300_000,
     epochs: Annotated[
         int | None, Option(min=1, help="At most; by default 600 for gts and 60 for std.")
     ] = None,

@@ -12,7 +12,7 @@ TAIL_DEGREES = (
     8.0  # of the Student distribution in training, which keeps a rare failed fit from ruling
 )
 _RMS_PER_SCALE = math.sqrt(TAIL_DEGREES / (TAIL_DEGREES - 2))
-_SPREAD_DOUBT = 0.12
+_SPREAD_DOUBT = 0.07
 _FIRST_ERROR, _FIRST_WEIGHT = 6, 5 + ESTIMATES
 SHAPE_OUTPUTS = _FIRST_WEIGHT + (HARMONICS - 1) * 2 * RINGS
 
@@ -20,8 +20,8 @@ SHAPE_OUTPUTS = _FIRST_WEIGHT + (HARMONICS - 1) * 2 * RINGS
 def corrections(xp: Any, outputs: Any, shapes: Shape) -> tuple[Any, Any]:
     """Changes to a batch of estimates, and their errors. Output 0 is the logit of "not Gaussian".
 
-    The round profile chooses the weights with which the other harmonics move the estimates, so
-    a symmetric beam cannot be given a bias. A gate closes for peaks that are Gaussian.
+    The profile chooses the weights with which the harmonics move the estimates, so a symmetric
+    beam's pointing cannot be given a bias. A gate closes for peaks that are Gaussian.
     """
     estimates, errors, _, harmonics, crowding = shapes
     terms, log_errors = outputs[:, 1:_FIRST_ERROR], outputs[:, _FIRST_ERROR:_FIRST_WEIGHT]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ued_autotune.core.beam import OK, TrackedBeam
+from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array
@@ -18,8 +19,10 @@ from ued_models.dataset import latin_hypercube, part_rows
 from ued_models.gts.recipe import SettingSampler
 from ued_models.std.pattern import expected_pattern
 
-_FRAMES_PER_RUN, _TRACKED_SHARE = 10, 0.6
-_OWN_WIDTH_SHARE = 0.4  # of tracked beams: not stretched to another divergence and spread
+_FRAMES_PER_RUN, _TRACKED_SHARE = 5, 0.7
+_OWN_WIDTH_SHARE = (
+    0.75  # of tracked beams: with their own divergence, spread and about their charge
+)
 _TUNED_SHARE = 0.15  # of tracked beams: like those that a tuned machine gives all day
 _LUMPY_SHARE = 0.15  # of tracked beams: drawn from their macro-particles alone
 
@@ -100,12 +103,13 @@ class StdRecipe:
             if not self.is_tracked(part):
                 yield label, renderer.frame(label, rng)
                 continue
-            rays, tracked = next(shapes)
+            rays, tracked, charge_pc = next(shapes)
             low, high = self.ranges.divergence_urad
             if low <= tracked.peak_width_urad <= high and rng.random() < _OWN_WIDTH_SHARE:
                 own = ("divergence_x_urad", "divergence_y_urad", "energy_spread_rel")
                 label = dataclasses.replace(
                     label,
+                    charge_pc=charge_pc * math.exp(rng.normal(0, 0.6)),
                     **{
                         name: getattr(tracked, name.replace("divergence", "peak_width"))
                         for name in own
@@ -133,21 +137,22 @@ def training_recipe(site: Site, frames: int, seed: int) -> StdRecipe:
 
 def _tracked_shapes(
     site: Site, ranges: BeamRanges, rng: np.random.Generator
-) -> Iterator[tuple[Rays, TrackedBeam]]:
+) -> Iterator[tuple[Rays, TrackedBeam, float]]:
     """Directions are as the camera sees them, and the rays have no size of their own."""
     sampler, tracker = SettingSampler(site), Tracker(site.beamline.made_round())
     lever = site.camera.r11_per_r12
     for _ in range(1000):
         point = rng.random(sampler.dimensions)
-        bunch = tracker.track(
-            sampler.controls(sampler.near_best(point) if rng.random() < _TUNED_SHARE else point)
+        controls = sampler.controls(
+            sampler.near_best(point) if rng.random() < _TUNED_SHARE else point
         )
+        bunch = tracker.track(controls)
         if (beam := bunch.beam(lever)).peak_width_urad < 2 * ranges.divergence_urad[1]:
             is_lumpy = rng.random() < _LUMPY_SHARE
             rays = Rays.of(dataclasses.replace(bunch, is_round=False) if is_lumpy else bunch)
             rays.rows[:2] += lever * rays.rows[3:5]
             rays.rows[3:5] = 0
-            yield from [(rays, beam)] * _FRAMES_PER_RUN
+            yield from [(rays, beam, controls[CHARGE] * beam.transmission)] * _FRAMES_PER_RUN
     raise InputError("the beamline gives no beams narrow enough to train on")
 
 

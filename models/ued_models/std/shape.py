@@ -18,7 +18,9 @@ from ued_models.std.pattern import Pattern
 # the peaks' variance in x and in y.
 X, Y, LOG_SCALE, ELLIPTICITY, SCALE_VAR, SIZE, LOG_SIGNAL = range(7)
 ESTIMATES, HARMONICS, RINGS, _WING_RINGS = 7, 5, 18, 8
-PROFILE_INPUTS = 2 * RINGS + 2 * _WING_RINGS + 14
+# A network reads as many inputs as it was trained on, so new ones go last.
+_ROUND_INPUTS = 2 * RINGS + 2 * _WING_RINGS + 14
+PROFILE_INPUTS = _ROUND_INPUTS + 4 * RINGS
 _RINGS_PER_ASINH = (RINGS - 1) / math.asinh(8.0)  # the last ring is 16 widths out
 _LEVERS = 1 + (2 * np.sinh(np.arange(RINGS) / _RINGS_PER_ASINH)) ** 2  # on the rms width
 
@@ -26,7 +28,7 @@ _LEVERS = 1 + (2 * np.sinh(np.arange(RINGS) / _RINGS_PER_ASINH)) ** 2  # on the 
 class Shape(NamedTuple):
     estimates: Array  # the Gaussian fit's
     errors: Array
-    profile: Array  # the round part of the residuals, and the circumstances of the fit
+    profile: Array  # the residuals as far as no turn of the frame changes them, and the fit's circumstances
     harmonics: Array  # for each of the first five estimates, the residuals that would move it
     crowding: Array  # the peaks' variance over their squared spacing
 
@@ -67,6 +69,12 @@ def describe_shape(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> 
             harmonics[0, k, RINGS + ring] = area[k + 1] * score / (area[0] + 1e-9)
         profile[0, ring] = math.asinh(departure / math.sqrt(variance[0] + 1e-9) / 2)
         profile[0, RINGS + ring] = math.asinh(departure * _LEVERS[ring] * 2 / expected[1])
+        scores = harmonics[0, :, ring]
+        outward, cut = scores[LOG_SCALE], harmonics[0, LOG_SCALE, RINGS + ring]
+        for n, each in enumerate(
+            (outward, cut, scores[SCALE_VAR], math.hypot(scores[X], scores[Y]))
+        ):
+            profile[0, _ROUND_INPUTS + n * RINGS + ring] = math.asinh(each / 2)
         lumpy, uneven = lumpy + residual[6] ** 2 / (variance[6] + 1e-9), uneven + score**2
     for n, wing in enumerate(_wing_means(values, cell_rows, cells, pattern).flat):
         profile[0, 2 * RINGS + n] = math.asinh(wing * spacing**4 / variance_px / expected[0])
@@ -92,7 +100,7 @@ def describe_shape(fit: Fit, cells: Array, counts: Counts, pattern: Pattern) -> 
         math.log(uneven / RINGS + 0.3) / 2,
     )
     for n, each in enumerate(circumstances):
-        profile[0, PROFILE_INPUTS - len(circumstances) + n] = each
+        profile[0, _ROUND_INPUTS - len(circumstances) + n] = each
     crowding = np.full((1, 1), variance_px / spacing**2)
     return Shape(estimates.reshape(1, -1), errors.reshape(1, -1), profile, harmonics, crowding)
 

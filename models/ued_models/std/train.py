@@ -18,7 +18,7 @@ from ued_models.std.likelihood import RESHAPE_FROM
 from ued_models.std.networks import StdNetworks
 from ued_models.std.pattern import optics
 from ued_models.std.recipe import StdRecipe
-from ued_models.std.shape import Shape
+from ued_models.std.shape import ESTIMATES, LOG_SCALE, Shape
 from ued_models.store import save_model
 from ued_models.training import Trainer, split_rows
 
@@ -41,7 +41,9 @@ def train_std(
 ) -> dict[str, Any]:
     """Train on the recipe's examples, from `start` or afresh; save it in `folder`; return its card."""
     data = {name: trainer.tensor(values) for name, values in examples.items()}
-    split = split_rows(len(data["crop"]))
+    split, importance = split_rows(len(data["crop"])), torch.ones(ESTIMATES, device=trainer.device)
+    importance[LOG_SCALE] = 3  # the energy is wanted far more precisely than the rest
+    importance /= importance.mean()
 
     def regression(network: torch.nn.Module, name: str, rows: Tensor) -> Tensor:
         return functional.smooth_l1_loss(
@@ -57,7 +59,7 @@ def train_std(
             errors / data["errors"][rows]
         ).log()
         gate = functional.binary_cross_entropy_with_logits(outputs[:, 0], data["tracked"][rows])
-        return surprise.mean() + 0.2 * gate
+        return (surprise * importance).mean() + 0.2 * gate
 
     losses = {}
     with trainer.session():
