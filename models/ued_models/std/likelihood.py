@@ -214,7 +214,7 @@ def _fill_normal(normal: Array, jacobian: Array, cell_rows: Array, is_kept: bool
             total += row[n] * weights[n] * residuals[n]
             own += row[n] * weights[n] * row[n]
         pull[k], lit[lights] = total, k
-        lights += own > 0  # many peaks lie beyond the frame's edge, and light no cell
+        lights += int(own > 0)  # many peaks lie beyond the frame's edge, and light no cell
     if not is_kept:
         _fill_products(normal, jacobian, weights, lit[:lights])
     return pull
