@@ -24,7 +24,7 @@ from ued_autotune.physics.diffraction.renderer import Rays, Renderer
 from ued_models.gts.recipe import SettingSampler
 from ued_models.std.recipe import BeamRanges
 
-SITE, SEED = ued.load_site(), 51_000
+SITE, SEED = ued.load_site(), 52_000
 RENDERER = Renderer(SITE.sample, SITE.camera)
 CLEAR = Renderer(SITE.sample, revised(SITE.camera, background_fraction=0.0))
 

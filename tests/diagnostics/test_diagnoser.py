@@ -82,6 +82,35 @@ def test_tracked_beams_give_their_rms_divergence(diagnoser, renderer, knobs, sol
     assert found.energy_mev == pytest.approx(bunch.beam().energy_mev, rel=6e-4)
 
 
+def tracked_and_read(site, diagnoser, renderer, *values):
+    setting, resolution = (
+        dict(zip(site.knobs, values, strict=True)),
+        ued.Resolution(particles=3000, seed=904),
+    )
+    bunch = next(ued.track_many([setting], resolution=resolution))
+    return bunch.beam(), diagnoser(renderer.frame(Rays.of(bunch), np.random.default_rng(0)))
+
+
+def test_a_wide_hollow_beam_off_the_axis_keeps_its_energy(site, diagnoser, renderer):
+    truth, found = tracked_and_read(
+        site, diagnoser, renderer, -74.3, 20.9, 42.4, 0.0341, 65.1, 0.157, 1.58
+    )
+    assert found.energy_mev == pytest.approx(truth.energy_mev, rel=3e-3)
+    assert found.divergence_urad == pytest.approx(truth.divergence_urad, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [(-78.3, 27.1, 158, -0.0365, 25.7, 0.191, 1.15), (18.9, -39.2, 117, 0.024, 44, 0.198, 1.87)],
+)
+def test_halos_that_reach_each_other_are_not_read_as_narrow_peaks(
+    site, diagnoser, renderer, values
+):
+    truth, found = tracked_and_read(site, diagnoser, renderer, *values)
+    assert found.status == "merged peaks"
+    assert 0.5 < found.coarse_width_urad / truth.divergence_urad < 1.5
+
+
 @pytest.mark.parametrize(
     ("sample", "camera", "dimming"),
     [

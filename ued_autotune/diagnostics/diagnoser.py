@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ued_autotune.core.beam import OK, SATURATED, Beam
+from ued_autotune.core.beam import MERGED, OK, SATURATED, Beam
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array, wavelength_angstrom
@@ -25,6 +25,7 @@ from ued_models.std.counts import Counts
 from ued_models.std.examination import Networks, examine
 from ued_models.std.leak import sharpen_by_leak
 from ued_models.std.pattern import Pattern, Start, expected_pattern, optics
+from ued_models.std.shape import SIZE
 from ued_models.store import SHIPPED, read_card, read_model, whole_card
 
 
@@ -130,6 +131,8 @@ class Diagnoser(Reader):
         ):
             return Reading(SATURATED, width)
         estimates, errors = corrected(outputs, shape)
+        if verdict.has_merged_halos(fit, width, errors[SIZE] / 2, self.pattern):
+            return Reading(MERGED, math.exp(estimates[SIZE] / 2))
         if electrons is not None and may_be_gaussian(outputs):
             sharpen_by_leak(estimates, errors, fit, counts, self.pattern)
         return Reading(OK, width, estimates, errors)

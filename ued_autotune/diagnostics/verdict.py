@@ -12,12 +12,13 @@ from ued_models.std import frame_model as at
 from ued_models.std.cells import AREA, CELL_X, CELL_Y, NEAREST
 from ued_models.std.counts import Counts, box_mean, box_means
 from ued_models.std.frame_model import peak_of
-from ued_models.std.likelihood import RESIDUAL, VARIANCE, Fit
+from ued_models.std.likelihood import RESHAPE_FROM, RESIDUAL, VARIANCE, Fit, misfit
 from ued_models.std.pattern import CENTRE_REACH, Pattern
 
 _WIDEST_PEAK = 0.26  # of the peak spacing
 _LARGEST_ASPECT = 3.0
 _LARGEST_SCALE_RMS = 0.03
+_HALO_DOUBT_REL, _HALO_MISFIT, _HALO_MISFIT_PER_ELECTRON = 0.045, 5.0, 2e-6
 _FEWEST_SIGMAS, _BEYOND_NOISE_SIGMAS = 7.0, 30.0
 
 
@@ -56,6 +57,18 @@ def of_fit(
     if is_too_wide or (is_crowded and not fit.is_settled):
         return MERGED, min(float(np.fmax(glow_width, width)), 2 * width)
     return (OUT_OF_RANGE, width) if is_this_crystal else (WRONG_CRYSTAL, math.nan)
+
+
+def has_merged_halos(fit: Fit, width_px: float, doubt_rel: float, pattern: Pattern) -> bool:
+    """Halos that reach each other pass for background, and the cores alone read far too narrow.
+
+    The signs are wide peaks that the fit cannot draw and whose width the shape network doubts.
+    """
+    return (
+        width_px > RESHAPE_FROM * pattern.spacing
+        and doubt_rel > _HALO_DOUBT_REL
+        and misfit(fit) > max(_HALO_MISFIT, 1 + _HALO_MISFIT_PER_ELECTRON * fit.signal)
+    )
 
 
 def without_pattern(counts: Counts, pattern: Pattern) -> tuple[str, float]:

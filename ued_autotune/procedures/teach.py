@@ -13,7 +13,8 @@ from ued_autotune.tuning.adaptation import Adapter
 from ued_autotune.tuning.designs import short_order
 
 FEWEST_LESSONS, MOST_LESSONS = 10, 500
-_FRAMES, _FIRST_BATCH = 30, 2
+_FRAMES = 60  # jitter rules the pointing's error, and these take less time than a move
+_FIRST_BATCH = 2
 
 
 def measure_lessons(station: Station, count: int, progress: Progress) -> Scan:

@@ -33,6 +33,7 @@ from ued_models.std.pattern import Pattern, Start
 _MOST_FITS, _MOST_STEPS = 3, 24
 # Wide peaks touch the mask, the edge and each other, where a wrong shape passes for a shift.
 RESHAPE_FROM, _SERIES_CHI2, _SERIES_RMS = 0.06, 25.0, 0.4
+_BROAD, _POOR_FIT, _NARROWER = 0.14, 1.5, 0.7  # of the spacing; a misfit; of the first width
 _DIRECT_DOUBT = 0.5  # the direct beam's wings are bright and not Gaussian: they get little weight
 _LEAK_DOUBT = 0.004
 
@@ -55,10 +56,30 @@ RESIDUAL, VARIANCE, WINGS, RESHAPED = range(4)
 def fit_frame(
     counts: Counts, pattern: Pattern, start: Start, reshape_from: float
 ) -> tuple[Array, Fit]:
-    """Cells and their fit. They are laid out for the start, so a fit that ends far off is done again.
+    """Cells and their fit. Peaks wider than `reshape_from` of their spacing may get the series."""
+    cells, fit = _fit_from(counts, pattern, start, reshape_from)
+    is_broad = (fit.values[VAR_X] * fit.values[VAR_Y]) ** 0.25 > _BROAD * pattern.spacing
+    if is_broad and np.abs(fit.values[SERIES:BACKGROUND]).max() > 0.1 and misfit(fit) > _POOR_FIT:
+        # The series draws a sharp rim far better on a narrower Gaussian.
+        x, y, scale, width_x, width_y, scale_variance = start
+        start = Start(x, y, scale, _NARROWER * width_x, _NARROWER * width_y, scale_variance)
+        other_cells, other = _fit_from(counts, pattern, start, reshape_from)
+        if other.is_settled and misfit(other) < 0.8 * misfit(fit):
+            return other_cells, other
+    return cells, fit
 
-    Peaks wider than `reshape_from` of their spacing get the series too, if they are not Gaussian.
-    """
+
+@kernel
+def misfit(fit: Fit) -> float:
+    """χ² a cell."""
+    return float((fit.cell_rows[RESIDUAL] ** 2 / fit.cell_rows[VARIANCE]).mean())
+
+
+@kernel
+def _fit_from(
+    counts: Counts, pattern: Pattern, start: Start, reshape_from: float
+) -> tuple[Array, Fit]:
+    """Cells are laid out for the start, so a fit that ends far off is done again."""
     for _ in range(_MOST_FITS):
         is_wide = math.sqrt(start.width_x * start.width_y) > reshape_from * pattern.spacing
         cells = make_cells(counts, pattern, start, np.bool_(False))
