@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal, special
+from scipy import fft, ndimage, special
 from scipy.optimize import least_squares
 
 from ued_autotune.core.units import Array
@@ -46,9 +46,9 @@ class RingImage:
         )  # a leak of the direct beam is no ring
         self._detail = detail[is_seen]
         # Rings are their own mirror image through the centre.
-        row, column = np.unravel_index(
-            signal.fftconvolve(detail, detail).argmax(), np.multiply(cells.shape, 2) - 1
-        )
+        padded = 2 * cells.shape[0], 2 * cells.shape[1]
+        mirrored = fft.irfft2(fft.rfft2(detail, padded) ** 2, padded)
+        row, column = np.unravel_index(mirrored.argmax(), padded)
         self.centre = complex(column / 2 + 0.5, row / 2 + 0.5) * self.side - (0.5 + 0.5j)
 
     def _bins(self) -> tuple[Array, Array]:

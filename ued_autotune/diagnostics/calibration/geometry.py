@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy  # `signal` is slow to load, and only rings need it
+from scipy import ndimage
 
 from ued_autotune.core.site import Site, revised
 from ued_autotune.core.units import Array
@@ -92,9 +93,10 @@ def _listed_rings(image: RingImage) -> list[dict[str, Any]]:
     profile = image.profile()
     heights, steps = bumps(profile), np.arange(len(profile.radii))
     noise = 1.5 * np.median(np.abs(np.diff(profile.means, 2))) / 2.4
-    tops = signal.find_peaks(heights, prominence=max(3 * noise, 0.01 * heights.max()))[0]
+    tops = scipy.signal.find_peaks(heights, prominence=max(3 * noise, 0.01 * heights.max()))[0]
     left, right = (
-        np.interp(each, steps, profile.radii) for each in signal.peak_widths(heights, tops)[2:]
+        np.interp(each, steps, profile.radii)
+        for each in scipy.signal.peak_widths(heights, tops)[2:]
     )
     step = np.median(np.diff(profile.radii))  # `bumps` smooths by one step
     sigmas = np.sqrt((((right - left) / 2.355) ** 2 - step**2).clip(0.01))
