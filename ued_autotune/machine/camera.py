@@ -1,5 +1,6 @@
 """An areaDetector camera: listened to as it runs freely, or triggered for each frame."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -20,6 +21,8 @@ FRAME_TIMEOUT_S = 5.0
 # been on its way through the plugins.
 OLD_FRAMES = 3
 _LONGEST_LAG_S, _QUEUED_BYTES = 0.15, 2**26
+# Falling that far behind twice running is no stall: it cannot keep up, so waiting saves no frames.
+_TWICE_WITHIN_S, _HURRY_FOR_S, _HURRIED_LAG_S = 2.0, 10.0, 0.004
 _NUMBER_WAIT_S, _SAME_SHOT_S = 0.02, 1e-4
 _TRIGGER_TRIES = 3
 _TRIGGER_SETUP = {
@@ -85,6 +88,7 @@ class _Inbox:
         self._images: deque[tuple[Array, float, float]] = deque(maxlen=queued)
         self._numbers: deque[tuple[float, int]] = deque(maxlen=1024)
         self._pump: deque[tuple[float, bool]] = deque(maxlen=1024)
+        self._behind_until_s = -math.inf
 
     def on_image(self, value: Any, timestamp: float, **_: Any) -> None:
         with self._news:
@@ -105,7 +109,12 @@ class _Inbox:
         with self._news:
             if not self._news.wait_for(lambda: self._images, timeout_s):
                 return None
-            if time.monotonic() - self._images[0][2] > _LONGEST_LAG_S:
+            now_s = time.monotonic()
+            is_hurried = now_s < self._behind_until_s
+            if now_s - self._images[0][2] > (_HURRIED_LAG_S if is_hurried else _LONGEST_LAG_S):
+                if not is_hurried:
+                    is_again = now_s - self._behind_until_s < _TWICE_WITHIN_S
+                    self._behind_until_s = now_s + _HURRY_FOR_S * is_again
                 while len(self._images) > 1:
                     self._images.popleft()
             return self._images.popleft()[:2]
