@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
 import caproto
-from caproto.asyncio.server import Context, VirtualCircuit
+
+from ued_autotune.core.quick_monitors import Circuit, Context, sent_quickly
 
 OnWrite = Callable[[Any], Awaitable[None]]
 SkipWrite = caproto.SkipWrite
@@ -132,17 +133,11 @@ async def post(channel: Any, value: Any, when: Any = None, severity: int = NO_AL
     elif when is None and data["value"] == value:
         return
     data["value"], data["timestamp"] = value, when or stamp()
-    if channel._queues:  # someone has subscribed
+    if channel._queues and not sent_quickly(channel):
         await channel.publish(events)
 
 
-class _Circuit(VirtualCircuit):
-    async def get_from_sub_queue(self, timeout: float | None = None) -> Any:
-        """Send what there is at once. caproto would start a task and a timer to wait for more."""
-        if timeout is None:
-            return await self.subscription_queue.get()
-        return None if self.subscription_queue.empty() else self.subscription_queue.get_nowait()
-
+class _Circuit(Circuit):
     # A client may claim any host name. Its address is what counts.
     client_hostname = property(lambda self: self.circuit.address[0], lambda self, claimed: None)
 

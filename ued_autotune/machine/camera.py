@@ -22,7 +22,7 @@ FRAME_TIMEOUT_S = 5.0
 OLD_FRAMES = 3
 _LONGEST_LAG_S, _QUEUED_BYTES = 0.15, 2**26
 # Falling that far behind twice running is no stall: it cannot keep up, so waiting saves no frames.
-_TWICE_WITHIN_S, _HURRY_FOR_S, _HURRIED_LAG_S = 2.0, 10.0, 0.004
+_TWICE_WITHIN_S, _HURRY_FOR_S, _HURRIED_LAG_S = 2.0, 3.0, 0.004
 _NUMBER_WAIT_S, _SAME_SHOT_S = 0.02, 1e-4
 _TRIGGER_TRIES = 3
 _TRIGGER_SETUP = {

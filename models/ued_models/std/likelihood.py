@@ -111,7 +111,7 @@ def fit_cells(cells: Array, counts: Counts, pattern: Pattern, start: Start, kind
     doubt = _LEAK_DOUBT if kind == WITH_LEAK else _DIRECT_DOUBT
     if kind == WITH_LEAK:
         jacobian[HALO:DIRECT] = 0
-    is_near, is_reshaped, covariance = False, False, normal
+    is_near, is_reshaped, covariance, last = False, False, normal, 0.0
     for step in range(_MOST_STEPS + 1):
         # The series is first looked at in step 2.
         now = PLAIN if kind == MAY_RESHAPE and step < 2 else kind
@@ -139,7 +139,11 @@ def fit_cells(cells: Array, counts: Counts, pattern: Pattern, start: Start, kind
         )
         if step == 0:
             prior_rms[:SERIES] = 1e9
-        _take_step(values, change, covariance, pattern, prior_mean, prior_rms)
+        # Steps can swing to and fro about the best width: then the answer lies between the two.
+        width_change = change[VAR_X] + change[VAR_Y]
+        share = last / (last - width_change) if step > 3 and last * width_change < 0 else 1.0
+        _take_step(values, max(share, 0.5) * change, covariance, pattern, prior_mean, prior_rms)
+        last = width_change
     intensities = strong_intensities(values, pattern)
     signal, signal_error = _signal(values, covariance, intensities)
     # The priors follow the signal, so they would lend it a certainty that the frame does not give.
