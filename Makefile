@@ -1,4 +1,4 @@
-PYTHON ?= $(shell command -v python3.11 || echo python3)
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.ready
 WEIGHTS := models/ued_models/weights
@@ -29,7 +29,9 @@ models: $(READY)
 	$(BIN)/ued-autotune train std --seed 0 -o $(WEIGHTS)
 	rm -r build/gts
 
-$(READY): pyproject.toml setup.cfg constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cluster,gui,bluesky,xopt,badger,dev]'
+# Badger asks for Python below 3.14, but the part that loads our plugin runs here for its test.
+$(READY): pyproject.toml setup.cfg constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cluster,gui,bluesky,xopt,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --ignore-requires-python badger-opt
 	touch $@

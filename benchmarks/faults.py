@@ -108,7 +108,7 @@ def simulated_fault(seed, kind):
             run = tuned(hardware, folder)
             outcome, reported = run.outcome, run.knobs
             hardware.wrongs += ["hang"] * ("hang" in run.reason)
-        except (ued.UedError, OSError):
+        except ued.UedError, OSError:
             outcome, reported = "refused", start
         finally:
             fill_disk(False)

@@ -59,7 +59,7 @@ class InProcessHardware:
         self.plant.write(knob, value)
         self.writes.append((knob, value))
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         seen_s = self.clock.now_s()
         while self.clock.now_s() - seen_s < _FRAME_TIMEOUT_S:
             self.clock.sleep(1 / self._rate_hz)

@@ -31,6 +31,7 @@ if __name__ == "__main__":
         child.start()
         child.join()
     run(12.0)
+    assert "ued_autotune" not in sys.modules  # Badger's Python does not have it
     child = multiprocessing.get_context(sys.argv[2]).Process(target=run, args=[13.0])
     child.start()
     child.join()

@@ -38,7 +38,7 @@ class UedBeam(_Shot):
     reason = Component(EpicsSignalRO, "REASON", string=True, kind=Kind.omitted)
 
     @classmethod
-    def of(cls, site: SiteLike = None, name: str = "beam") -> "UedBeam":
+    def of(cls, site: SiteLike = None, name: str = "beam") -> UedBeam:
         """Call it before any other EPICS use, or list the daemon in EPICS_CA_ADDR_LIST yourself."""
         prepare_client(site := load_site(site))
         return cls(pv_prefix(site), name=name)

@@ -101,7 +101,7 @@ def tune(
     _finish(run, as_json, {})
 
 
-def _finish(run: "Run", as_json: bool, truth: dict[str, Any]) -> None:
+def _finish(run: Run, as_json: bool, truth: dict[str, Any]) -> None:
     from ued_autotune.archive.runs import REPORT
     from ued_autotune.cli import output
     from ued_autotune.core.beam import shown

@@ -49,7 +49,7 @@ RunFolder = Annotated[
 Rate = Annotated[float, Option("--rate", metavar="HZ", help="The camera's frame rate, up to 360.")]
 
 
-def connected(site: "SiteLike", prefix: str | None) -> "Session":
+def connected(site: SiteLike, prefix: str | None) -> Session:
     """A session that tells its progress on the terminal, and in advise mode asks there."""
     from ued_autotune.cli.output import tell
     from ued_autotune.client.session import connect

@@ -38,7 +38,7 @@ def stack_of(paths: Iterable[Path]) -> list[Array]:
     return frames
 
 
-def live_darks(session: "Session", patterns: Sequence[Array]) -> list[Array]:
+def live_darks(session: Session, patterns: Sequence[Array]) -> list[Array]:
     """Waits until the frames have lost their pattern."""
     deadline = time.monotonic() + _WAIT_FOR_DARKS_S
 

@@ -43,14 +43,14 @@ def diagnose_files(
     work = partial(_read_job, diagnoser_for(site), average, charge_pc)
     frames = read_frames(map(Path, paths))
     size = average if average > 1 else _FRAMES_PER_JOB
-    jobs = iter(lambda: list(itertools.islice(frames, size)), [])
+    jobs = itertools.batched(frames, size, strict=False)
     results = itertools.chain.from_iterable(run_in_threads(work, jobs, workers))
     for index, (path, beam) in enumerate(results):
         yield index * average, path, beam
 
 
 def _read_job(
-    diagnoser: Reader, average: int, charge_pc: float | None, job: list[StoredFrame]
+    diagnoser: Reader, average: int, charge_pc: float | None, job: tuple[StoredFrame, ...]
 ) -> list[tuple[Path, Beam]]:
     for frame in job:
         try:

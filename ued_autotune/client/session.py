@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self
 
 from ued_autotune.archive import site_data
 from ued_autotune.archive.run import Run
@@ -28,13 +28,11 @@ from ued_autotune.procedures import moves
 from ued_autotune.procedures.measure import take_shots
 from ued_autotune.procedures.scan import plan_scan, resume_scan, start_scan
 from ued_autotune.procedures.station import Station
+from ued_autotune.procedures.succession import Retrained
 from ued_autotune.tuning import designs
 
-if TYPE_CHECKING:
-    from ued_autotune.procedures.succession import Retrained
-
-Place: TypeAlias = str | PathLike[str]
-Tell: TypeAlias = Callable[[str], None]
+type Place = str | PathLike[str]
+type Tell = Callable[[str], None]
 _PATIENCE_S = 5.0
 _LOCAL_SEARCH_S, _FAR_SEARCH_S = 0.1, 1.0
 
@@ -212,7 +210,7 @@ class Session:
         with self._writing() as station:
             return resume_scan(station, scan, progress)
 
-    def commission(self, settings: int = 60, *, progress: Progress = no_progress) -> "Retrained":
+    def commission(self, settings: int = 60, *, progress: Progress = no_progress) -> Retrained:
         """Measure the settings that teach most, go back, and adapt the GTS model to this machine."""
         from ued_autotune.procedures.retrain import adapt_gts
         from ued_autotune.procedures.teach import measure_lessons

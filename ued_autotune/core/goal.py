@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 from ued_autotune.core.beam import MEASURED, SEEN, UNSEEN
 from ued_autotune.core.beamline import CHARGE
@@ -12,7 +12,7 @@ from ued_autotune.core.errors import InputError, unknown_name
 from ued_autotune.core.site import Site
 from ued_autotune.core.tables import parse_number
 
-Wish: TypeAlias = float | str | tuple[float, float]
+type Wish = float | str | tuple[float, float]
 
 # Predicted changes from the starting setting: of the beam's place on the sample, and of time zero.
 SHIFTS = ("position_shift_um", "arrival_shift_fs")

@@ -1,14 +1,14 @@
 """What a procedure saw: frames, shots, and the settings that it visited."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.units import Array
 
-Outcome: TypeAlias = Literal["reached", "best_effort", "restored", "refused"]
+type Outcome = Literal["reached", "best_effort", "restored", "refused"]
 
 
 class Frame(NamedTuple):

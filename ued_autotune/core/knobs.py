@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
 from ued_autotune.core.spec import Spec
 
-Knobs: TypeAlias = Mapping[str, float]
+type Knobs = Mapping[str, float]
 _UNSTATED_CALIBRATION = 0.05  # of the knob's span
 
 

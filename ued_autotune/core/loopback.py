@@ -14,7 +14,7 @@ _ADDRESS_LISTS = ("EPICS_CA_ADDR_LIST", "EPICS_CAS_INTF_ADDR_LIST", "EPICS_CAS_B
 _DAEMON_PORT_OFFSET = 10
 
 
-def daemon_port(site: "Site") -> int:
+def daemon_port(site: Site) -> int:
     """A port of its own, since a search finds only one of two servers that share a port."""
     return (
         site.daemon.port
@@ -22,14 +22,14 @@ def daemon_port(site: "Site") -> int:
     )
 
 
-def daemon_address(site: "Site") -> str:
+def daemon_address(site: Site) -> str:
     host = (
         "127.0.0.1" if site.loopback else site.daemon.interfaces[0].replace("0.0.0.0", "127.0.0.1")
     )
     return f"{host}:{daemon_port(site)}"
 
 
-def prepare_client(site: "Site") -> None:
+def prepare_client(site: Site) -> None:
     """Look for the site's daemon too, and for a simulated site on this computer alone."""
     if site.loopback:
         stay_on_loopback()
@@ -73,7 +73,7 @@ def _free_ports(count: int) -> list[int]:
                 for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
                     beside = "127.0.0.1", tcp.getsockname()[1] + _DAEMON_PORT_OFFSET
                     held.enter_context(socket.socket(type=kind)).bind(beside)
-            except (OSError, OverflowError):
+            except OSError, OverflowError:
                 continue
             ports.append(tcp.getsockname()[1])
     return ports

@@ -1,13 +1,13 @@
 """The parts of a site file that say how the machine may be run."""
 
 import math
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from ued_autotune.core.spec import Spec
 
-Mode: TypeAlias = Literal["observe", "advise", "control"]
+type Mode = Literal["observe", "advise", "control"]
 MODES: tuple[Mode, ...] = ("observe", "advise", "control")
 
 

@@ -1,29 +1,24 @@
 """Running numbered jobs on this machine's cores, or on a dask cluster."""
 
-import itertools
 import multiprocessing
 import os
 import signal
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
-    Future,
     ProcessPoolExecutor,
     ThreadPoolExecutor,
 )
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from ued_autotune.core.errors import InputError, UedError
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-Progress: TypeAlias = Callable[[str, int, int], None]  # what, how many are done, of how many
+type Progress = Callable[[str, int, int], None]  # what, how many are done, of how many
 _CLUSTER_JOBS_AHEAD = 256
 
 
@@ -31,11 +26,7 @@ def no_progress(what: str, done: int, total: int) -> None:
     """The progress callback that shows nothing."""
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def run_jobs(
+def run_jobs[Job, Result](
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     workers: int | None = None,
@@ -47,12 +38,11 @@ def run_jobs(
         yield from run_in_threads(work, jobs, 1)
         return
     with _cluster(scheduler) if scheduler else _pool(workers) as executor:
-        yield from _in_order(
-            executor, work, jobs, _CLUSTER_JOBS_AHEAD if scheduler else 4 * workers
-        )
+        ahead = _CLUSTER_JOBS_AHEAD if scheduler else 4 * workers
+        yield from Executor.map(executor, work, jobs, buffersize=ahead)  # dask's own has no buffer
 
 
-def run_in_threads(
+def run_in_threads[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None = None
 ) -> Iterator[Result]:
     """The same with no processes to start, for work that spends its time in kernels."""
@@ -62,27 +52,13 @@ def run_in_threads(
             yield from map(work, jobs)
             return
         with ThreadPoolExecutor(workers) as executor:
-            yield from _in_order(executor, work, jobs, 2 * workers)
+            yield from executor.map(work, jobs, buffersize=2 * workers)
 
 
 def _checked(workers: int | None) -> int:
     if workers is not None and not 1 <= workers <= 1024:
         raise InputError("workers must be from 1 to 1024")
-    return workers or usable_cores()
-
-
-def _in_order(
-    executor: Executor, work: Callable[[Job], Result], jobs: Iterable[Job], ahead: int
-) -> Iterator[Result]:
-    waiting = iter(jobs)
-    flying: deque[Future[Result]] = deque()
-    while True:
-        flying.extend(
-            executor.submit(work, job) for job in itertools.islice(waiting, ahead - len(flying))
-        )
-        if not flying:
-            return
-        yield flying.popleft().result()
+    return workers or os.process_cpu_count() or 1
 
 
 @contextmanager

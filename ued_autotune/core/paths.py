@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.errors import RefusedError, unknown_name
 from ued_autotune.core.knobs import Knobs
 from ued_autotune.core.site import Site
 
-Predict: TypeAlias = Callable[[Knobs], Mapping[str, float]]
+type Predict = Callable[[Knobs], Mapping[str, float]]
 
 
 def steps_between(

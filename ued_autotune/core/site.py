@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from pydantic import PositiveFloat, ValidationError, model_validator
 
@@ -92,7 +92,7 @@ class Site(Spec):
         return controls
 
 
-SiteLike: TypeAlias = Site | str | PathLike[str] | None
+type SiteLike = Site | str | PathLike[str] | None
 
 
 def load_site(source: SiteLike = None, *, calibrated: bool = True) -> Site:

@@ -1,11 +1,11 @@
 """Constants, and the array type used throughout."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 LIGHT_M_PER_S = 299_792_458.0
 ELECTRON_EV = 510_998.95

@@ -46,7 +46,7 @@ class Sums:
     spilled: Array
 
     @classmethod
-    def empty(cls, camera: Camera, energy_mev: float, bins: int) -> "Sums":
+    def empty(cls, camera: Camera, energy_mev: float, bins: int) -> Sums:
         if bins * camera.width_px * camera.height_px > MOST_SUMMED_PIXELS:
             raise InputError(
                 f"{bins} bins of this camera pass the limit of {MOST_SUMMED_PIXELS:,} pixels; use fewer"

@@ -139,7 +139,7 @@ class _Inbox:
 
 def free_running(
     channels: Channels, pvs: CameraPvs, timeout_s: float = FRAME_TIMEOUT_S, skip: int = OLD_FRAMES
-) -> Generator[Frame, None, None]:
+) -> Generator[Frame]:
     """Nothing is written. Subscribing only now means that no older frame waits in a queue."""
     inbox, pixels, number, shaped = _Inbox(pvs.queued), np.empty(0), -1, None
     with ExitStack() as monitors:
@@ -163,7 +163,7 @@ def free_running(
     )
 
 
-def triggered(channels: Channels, pvs: CameraPvs) -> Generator[Frame, None, None]:
+def triggered(channels: Channels, pvs: CameraPvs) -> Generator[Frame]:
     """One exposure for each frame. The camera's settings are put back afterwards."""
     names = [*(pvs.prefix + suffix for suffix in _TRIGGER_SETUP), pvs.acquire]
     before, pixels = channels.numbers(*names), np.empty(0)

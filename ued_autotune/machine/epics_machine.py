@@ -59,7 +59,7 @@ class EpicsMachine:
     def write(self, knob: str, value: float) -> None:
         self.channels.write(self._setpoints[knob], value)
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         source = triggered if self.may_trigger else free_running
         return source(self.channels, self.camera)
 

@@ -29,5 +29,5 @@ class Hardware(Protocol):
     def write(self, knob: str, value: float) -> None:
         """For the guard alone."""
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self) -> Generator[Frame]:
         """Different frames whose exposure began after this call, until it is closed."""

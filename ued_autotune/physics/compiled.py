@@ -1,17 +1,15 @@
 """One set of numba options for every kernel."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything that lets loops vectorise, but not "no NaNs": kernels must be able to see them.
 _FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk."""
     return cast(
         Function,
@@ -26,7 +24,7 @@ def kernel(function: Function) -> Function:
     )
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A helper for kernels' inner loops."""
     options = {"cache": True, "fastmath": _FAST, "error_model": "numpy", "inline": "always"}
     return cast(Function, numba.njit(function, **options))

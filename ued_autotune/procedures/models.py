@@ -1,7 +1,7 @@
 """A site's models: which there are, and which are in use."""
 
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from ued_autotune.archive.rows import Rows
 from ued_autotune.core.errors import InputError
@@ -10,7 +10,7 @@ from ued_autotune.diagnostics.diagnoser import check_card
 from ued_models import store
 from ued_models.gts.model import GtsModel
 
-Stage: TypeAlias = Literal["gts", "std"]
+type Stage = Literal["gts", "std"]
 
 
 def why_unfit(site: Site, stage: str, folder: Path) -> str:

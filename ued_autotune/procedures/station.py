@@ -27,12 +27,12 @@ class Station:
         self.site, self.hardware = site, hardware
         self.supervisor = supervisor or Supervisor(site.mode)
 
-    def diagnoser(self) -> "Reader":
+    def diagnoser(self) -> Reader:
         from ued_autotune.diagnostics.choice import diagnoser_for
 
         return diagnoser_for(self.site)
 
-    def gts(self) -> "GtsModel":
+    def gts(self) -> GtsModel:
         from ued_models.gts.model import GtsModel
 
         return GtsModel(self.site)
@@ -43,7 +43,7 @@ class Station:
     def guard(self, home: Knobs | None = None, holding: bool = False) -> Writer:
         return Guard(self.site, self.hardware, self.supervisor, self.predictor(), home, holding)
 
-    def shots(self) -> Generator[Shot, None, None]:
+    def shots(self) -> Generator[Shot]:
         """Shots whose exposure began after this call."""
         diagnoser, charge_pc = (
             self.diagnoser(),

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic import ValidationError, validate_call
 
@@ -36,7 +36,7 @@ from ued_autotune.service.retraining import Retraining
 from ued_autotune.service.states import AT_REST, Event
 from ued_autotune.tuning.designs import grid
 
-Work: TypeAlias = Callable[[], tuple[str, str]]  # gives an outcome and its reason
+type Work = Callable[[], tuple[str, str]]  # gives an outcome and its reason
 _PREVIEW_SHOTS = 60
 _PLAIN_EVENTS = {
     "pause": (Event.PAUSE, "paused"),
@@ -65,7 +65,7 @@ class _LiveStation(Station):
     def diagnoser(self) -> Reader:
         return self._feed.diagnoser
 
-    def shots(self) -> Generator[Shot, None, None]:
+    def shots(self) -> Generator[Shot]:
         return self._feed.shots(self.supervisor.checkpoint)
 
 

@@ -89,7 +89,7 @@ class Feed:
                 tap.put_nowait(shot)
         self.recorder.add(shot)
 
-    def shots(self, checkpoint: Callable[[], None]) -> Generator[Shot, None, None]:
+    def shots(self, checkpoint: Callable[[], None]) -> Generator[Shot]:
         """Shots whose exposure began after this call, by the camera's own clock."""
         channels, camera = self._machine.channels, self._machine.camera
         tap: queue.Queue[Shot] = queue.Queue(camera.queued)

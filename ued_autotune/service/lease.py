@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeAlias
+from typing import Any
 
 from ued_autotune.core.errors import HandsOffError, MachineError, UedError
 from ued_autotune.core.knobs import Knobs
@@ -14,7 +14,7 @@ from ued_autotune.procedures.moves import controlling
 from ued_autotune.procedures.station import Station
 from ued_autotune.service.protocol import LEASE_S
 
-Call: TypeAlias = Callable[[Writer], object]
+type Call = Callable[[Writer], object]
 _SLICE_S = 0.02
 
 

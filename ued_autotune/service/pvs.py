@@ -152,7 +152,7 @@ class Commands:
                 str(request["ask"]),
                 dict(request["with"]),
             )
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except ValueError, KeyError, TypeError, RecursionError:
             self._operators.tell('a request must be JSON with "id", "ask" and "with"')
             raise SkipWrite from None
         task = asyncio.create_task(self._answer(identity, name, arguments))

@@ -38,7 +38,7 @@ class Retraining:
         self.status = {"running": True, "stage": stage, "what": "starting", "done": 0, "of": 1}
         threading.Thread(target=self._follow, args=[process], daemon=True).start()
 
-    def _follow(self, process: "subprocess.Popen[str]") -> None:
+    def _follow(self, process: subprocess.Popen[str]) -> None:
         assert process.stderr
         last = ""
         with process:

@@ -67,7 +67,8 @@ def margins(
 ) -> dict[Want, Margin]:
     beam, found = planner.predict(machines, visit.setting[None]), {}
     for want in bounds_among(wants):
-        value, doubt = beam[want.name].mean(), 0.0  # more frames settle only what frames show
+        value = float(beam[want.name].mean())
+        doubt = 0.0  # more frames settle only what frames show
         if _is_measured(want.name, visit):
             value, doubt = as_frames_allow(want.name, value, visit), beam[want.name].std()
         if want.name == "transmission":

@@ -1,6 +1,6 @@
 """The box of beamline controls that GTS-ML covers."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from ued_autotune.core.beamline import CHARGE
 from ued_autotune.core.site import Site
 from ued_autotune.core.units import Array
 
-Ranges: TypeAlias = dict[str, tuple[float, float]]
+type Ranges = dict[str, tuple[float, float]]
 _MARGIN_SIGMAS = 3.5
 _LOWEST = {"gun_phase_deg": 1.0, "laser_sigma_um": 1.0, CHARGE: 0.0}
 # Small spots and charges matter as much as large ones: these are spaced as value ** power.

@@ -44,13 +44,13 @@ class Bunch:
     def energy_mev(self) -> Array:
         return (np.sqrt(1 + self.ux**2 + self.uy**2 + self.uz**2) - 1) * ELECTRON_EV * 1e-6
 
-    def select(self, rows: Array) -> "Bunch":
+    def select(self, rows: Array) -> Bunch:
         arrays: dict[str, Any] = {
             name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, **{name: value[rows] for name, value in arrays.items()})
 
-    def with_rings_drawn(self, points: int) -> "Bunch":
+    def with_rings_drawn(self, points: int) -> Bunch:
         """Each ring of a round bunch as so many particles, which evens out chance lopsidedness."""
         if not self.is_round or not len(self):
             return self

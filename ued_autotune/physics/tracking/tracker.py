@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from ued_autotune.physics.tracking.rest_frame import SOURCE_M_PER_PC, centroid, 
 from ued_autotune.physics.tracking.space_charge_3d import MeshSolver
 from ued_autotune.physics.tracking.space_charge_rz import RoundSolver
 
-Solver: TypeAlias = Literal["rz", "3d"]
+type Solver = Literal["rz", "3d"]
 _DEFAULTS = {"rz": (2000, (24, 64)), "3d": (8000, (32, 32))}
 _EMISSION_STEPS = 24
 _STEP_GROWTH = 0.15
