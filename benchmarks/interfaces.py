@@ -134,9 +134,12 @@ def live():
         session.measure()
 
         def run(name, work):
-            rows[name].append(timed(work))
-            session.move(start)
-            (data_folder(SITE) / "learned.json").unlink(missing_ok=True)
+            times_s = []
+            for _ in range(3 if name == "tune" else 1):  # its number of frames varies
+                times_s.append(timed(work))
+                session.move(start)
+                (data_folder(SITE) / "learned.json").unlink(missing_ok=True)
+            rows[name].append(np.median(times_s))
 
         run("tune", session.tune)
         run("tune", lambda: command("tune", env={}))
