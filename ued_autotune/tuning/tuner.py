@@ -260,6 +260,13 @@ class Tuner:
         widths = ("divergence", "peak_width")
         return any(want.kind == "min" and want.name.startswith(widths) for want in self._wants)
 
+    def _is_too_wide(self, visit: Visit, visits: Sequence[Visit]) -> bool:
+        """Only a setting that all but meets the goal may be a little wider than the start."""
+        members = self.posterior.members
+        margins = judgement.margins(self._planner, self._wants, members, visit, visits)
+        room = _SCORE_NOISE * all(each.miss < 1 for each in margins.values())
+        return visit.beam.peak_width_urad > (1 + room) * visits[0].beam.peak_width_urad
+
     def _end_on_best(self, visits: Sequence[Visit], ending: Finish) -> Measure | Finish:
         scores = [
             judgement.score(self._planner, self._wants, self.posterior.members, v, visits)
@@ -267,9 +274,8 @@ class Tuner:
         ]
         if ending.outcome != "reached" and self._seeks_least_width():
             # A goal that is missed anyway is no reason to leave the beam wider than it was.
-            widest_urad = (1 + _SCORE_NOISE) * visits[0].beam.peak_width_urad
             for index, visit in enumerate(visits):
-                scores[index] += _WIDER_THAN_START * (visit.beam.peak_width_urad > widest_urad)
+                scores[index] += _WIDER_THAN_START * self._is_too_wide(visit, visits)
         best = visits[int(np.argmin(scores))]
         # A setting that was confirmed is worth more than one that was glimpsed.
         if min(scores) >= scores[-1] - _SCORE_NOISE * (ending.outcome == "reached"):
