@@ -11,7 +11,9 @@ demo: $(READY)
 panel: $(READY)
 	$(BIN)/ued-autotune panel --demo
 
+# Tests start hundreds of commands, which would each compile the source where Python keeps no bytecode.
 test: $(READY)
+	$(BIN)/python -m compileall -q ued_autotune ioc_sim models gui
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
