@@ -100,7 +100,16 @@ def test_the_energy_of_a_start_too_wide_to_show_it_is_kept(run_on, seed):
     )
 
 
-def test_a_goal_that_is_missed_never_leaves_the_beam_wider(run_on):
+def test_a_goal_that_is_missed_never_leaves_the_beam_wider(site, run_on):
+    real = unseen_physics(site, np.random.default_rng([321, 1]))
+    machine = SimulatedMachine(real, 321, error_scale=2.0).made_round()
+    machine._error_sigmas |= {"laser_x_um": 6.0, "laser_y_um": 6.0}  # beyond the laser's travel
+    hardware = InProcessHardware(machine, rate_hz=360)
+    run = run_on(hardware)
+    assert run.outcome != "reached" and run.after.peak_width_urad < 1.1 * run.before.peak_width_urad
+
+
+def test_a_goal_that_is_missed_by_far_leaves_no_room_for_a_wider_beam(run_on):
     machine, start = machine_and_start("unseen", 82033)  # off centre beyond the laser's travel
     hardware = InProcessHardware(machine, start)
     assert run_on(hardware).outcome != "reached"
