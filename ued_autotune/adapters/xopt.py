@@ -16,8 +16,9 @@ from ued_autotune.core.history import Visit
 from ued_autotune.core.paths import Limits
 from ued_autotune.core.site import Site, SiteLike, load_site
 from ued_autotune.diagnostics.pooling import combined
+from ued_autotune.tuning.decisions import Finish, Measure
 from ued_autotune.tuning.machine_model import MachineModel
-from ued_autotune.tuning.tuner import Finish, Tuner
+from ued_autotune.tuning.tuner import Tuner
 from ued_models.gts.model import GtsModel
 
 
@@ -56,8 +57,7 @@ class TunerGenerator(Generator):
     max_settings: int = 30
     _tuner: Tuner | None = PrivateAttr(None)
     _visits: list[Visit] = PrivateAttr(default_factory=list)
-    _next: dict[str, float] = PrivateAttr(default_factory=dict)
-    _stage: str = PrivateAttr("start")
+    _next: Measure = PrivateAttr(Measure({}, 0, "start", {}))
     _ending: Finish | None = PrivateAttr(None)
 
     @property
@@ -86,7 +86,8 @@ class TunerGenerator(Generator):
             visits[-1].beam = combined(visits[-1].beam, visits[-1].frames, beam, frames)
             visits[-1].frames += frames
         else:
-            visits.append(Visit(knobs, beam, frames, math.nan, self._stage))
+            details = self._next.stage, self._next.scanned_knob, self._next.predicted
+            visits.append(Visit(knobs, beam, frames, math.nan, *details))
         if self._tuner is None:
             gts, goal = GtsModel(site), self._goal(site)
             self._tuner = Tuner(
@@ -98,9 +99,9 @@ class TunerGenerator(Generator):
             )
         decision = self._tuner.decide(visits)
         if isinstance(decision, Finish):
-            self._ending, self._next = decision, knobs
+            self._ending, self._next = decision, self._next._replace(knobs=knobs)
         else:
-            self._next, self._stage = decision.knobs, decision.stage
+            self._next = decision
 
     def _goal(self, site: Site) -> Goal:
         preset, wishes, lock = goal_words(self.goal)
@@ -119,6 +120,6 @@ class TunerGenerator(Generator):
 
     def generate(self, n_candidates: int = 1) -> list[dict[str, float]]:
         """Once it is done, the final setting again."""
-        if not self._next:
+        if not self._next.knobs:
             raise InputError("evaluate the machine's present setting first, with `evaluate_data`")
-        return [{name: self._next[name] for name in self.vocs.variable_names}]
+        return [{name: self._next.knobs[name] for name in self.vocs.variable_names}]

@@ -63,8 +63,12 @@ class Want:
         return cls(name, "value", value - tolerance, value + tolerance)
 
     def narrowed(self, times: float) -> Self:
-        middle, reach = (self.low + self.high) / 2, (self.high - self.low) / (2 * times)
-        return replace(self, low=middle - reach, high=middle + reach)
+        reach = (self.high - self.low) / (2 * times)
+        return replace(self, low=self.middle - reach, high=self.middle + reach)
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
 
     @property
     def tolerance(self) -> float:
@@ -75,7 +79,7 @@ class Want:
 
     def __str__(self) -> str:
         if self.kind == "value":
-            return f"{self.name} = {(self.low + self.high) / 2:.5g} ± {self.tolerance:.2g}"
+            return f"{self.name} = {self.middle:.5g} ± {self.tolerance:.2g}"
         if self.kind == "range":
             ends = (f"{end:g}" if math.isfinite(end) else "" for end in (self.low, self.high))
             return f"{self.name} = {'..'.join(ends)}"

@@ -17,10 +17,11 @@ from ued_autotune.machine.guard import Writer
 from ued_autotune.procedures.measure import take_shots
 from ued_autotune.procedures.station import Station
 from ued_autotune.procedures.stopping import is_the_machines, uninterrupted, wind_down
+from ued_autotune.tuning.decisions import Finish, Measure
 from ued_autotune.tuning.due import note_misfit
 from ued_autotune.tuning.machine_model import MachineModel
 from ued_autotune.tuning.memory import recalled_belief, save_belief
-from ued_autotune.tuning.tuner import FIRST_FRAMES, Finish, Measure, Tuner
+from ued_autotune.tuning.tuner import FIRST_FRAMES, Tuner
 
 MOST_SETTINGS = 200
 _PATIENCE_AT_START_S, _PATIENCE_S = 5.0, 120.0

@@ -1,7 +1,7 @@
 """How well a goal is met: whether it can be, and how a setting that was visited measures up."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from ued_autotune.tuning.objective import merit, miss
 from ued_autotune.tuning.planner import Planner
 from ued_autotune.tuning.posterior import energy_room_rel, observation
 
-SURE_SIGMAS = 2.0
+SURE_SIGMAS, _BEST_OF_MANY_SIGMAS = 2.0, 3.0
 _HOPEFUL_MACHINES = 8
+_ENERGY_WEIGHT = 8.0  # the energy is the last to be given up
 
 
 class Margin(NamedTuple):
@@ -62,45 +63,55 @@ def as_frames_allow(name: str, predicted: float, visit: Visit) -> float:
     return float(np.clip(predicted, measured - reach, measured + reach))
 
 
-def margins(
-    planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit, visits: Sequence[Visit]
-) -> dict[Want, Margin]:
-    beam, found = planner.predict(machines, visit.setting[None]), {}
-    for want in bounds_among(wants):
-        value = float(beam[want.name].mean())
-        doubt = 0.0  # more frames settle only what frames show
-        if _is_measured(want.name, visit):
-            value, doubt = as_frames_allow(want.name, value, visit), beam[want.name].std()
-        if want.name == "transmission":
-            value = min(value, _most_transmission(visit, visits))
-        found[want] = Margin(float(miss(want, value)), float(doubt / want.tolerance))
-    return found
+def missed_among(margins: Mapping[Want, Margin]) -> str:
+    return ", ".join(str(want) for want, each in margins.items() if each.miss > 0)
+
+
+class Judge(NamedTuple):
+    """Judges any of `visits`, by what was measured there, and by the model for what cannot be."""
+
+    planner: Planner
+    wants: Sequence[Want]
+    machines: Array
+    visits: Sequence[Visit]
+
+    def margins(self, visit: Visit) -> dict[Want, Margin]:
+        beam, found = self.planner.predict(self.machines, visit.setting[None]), {}
+        for want in bounds_among(self.wants):
+            value = float(beam[want.name].mean())
+            doubt = 0.0  # more frames settle only what frames show
+            if _is_measured(want.name, visit):
+                value, doubt = as_frames_allow(want.name, value, visit), beam[want.name].std()
+            if want.name == "transmission":
+                value = min(value, _most_transmission(visit, self.visits))
+            found[want] = Margin(float(miss(want, value)), float(doubt / want.tolerance))
+        return found
+
+    def score(self, visit: Visit) -> float:
+        """The visit's cost."""
+        if not visit.beam.ok:
+            return 1e6 if visit.stage == "start" else math.inf
+        beam = {
+            name: np.array(getattr(visit.beam, name) if _is_measured(name, visit) else each.mean())
+            for name, each in self.planner.predict(self.machines, visit.setting[None]).items()
+        }
+        penalty = sum(
+            (_ENERGY_WEIGHT if want.name == "energy_mev" else 1.0)
+            * (0.3 * min(each.miss, 1.0) + 0.2 * math.log1p(each.miss))
+            for want, each in self.margins(visit).items()
+            if each.miss > 0
+        )
+        is_allowed = self.planner.allows(visit.setting)
+        return float(merit(self.wants, beam)) + penalty + 100.0 * (not is_allowed)
 
 
 def _most_transmission(visit: Visit, visits: Sequence[Visit]) -> float:
     """Whatever the model says, charge is lost if another setting gave more signal for its own."""
     (value, error), *others = (
-        (log[-1], SURE_SIGMAS * doubt[-1])
-        for log, doubt in (observation(v.beam) for v in (visit, *visits))
+        (log[-1], doubt[-1]) for log, doubt in (observation(v.beam) for v in (visit, *visits))
     )
-    return math.exp(min(value + error - max(log - doubt for log, doubt in others), 0.0))
-
-
-def score(
-    planner: Planner, wants: Sequence[Want], machines: Array, visit: Visit, visits: Sequence[Visit]
-) -> float:
-    """A visit's cost by what was measured there, and by the model only for what cannot be."""
-    if not visit.beam.ok:
-        return 1e6 if visit.stage == "start" else math.inf
-    beam = {
-        name: np.array(getattr(visit.beam, name) if _is_measured(name, visit) else values.mean())
-        for name, values in planner.predict(machines, visit.setting[None]).items()
-    }
-    misses = [
-        max(each.miss, 0.0) for each in margins(planner, wants, machines, visit, visits).values()
-    ]
-    penalty = sum(0.3 * min(each, 1.0) + 0.2 * math.log1p(each) for each in misses)
-    return float(merit(wants, beam)) + penalty + 100.0 * (not planner.allows(visit.setting))
+    most = max(log - _BEST_OF_MANY_SIGMAS * doubt for log, doubt in others)
+    return math.exp(min(value + SURE_SIGMAS * error - most, 0.0))
 
 
 def _is_measured(name: str, visit: Visit) -> bool:

@@ -18,6 +18,7 @@ _FAR_STARTS = (0.05, 0.25, 0.5, 0.85)  # of the range of every knob but the stee
 _TRAVEL_COST = 0.004  # for crossing a knob's whole range: settles knobs that the goal leaves free
 _SCAN_COST = 0.35  # a scan's points are this much worse than its centre, where the signal is clear
 _LIMIT_SHARE, _LIMIT_STIFFNESS = 0.96, 40.0  # where a coupled limit begins to cost, and how fast
+_SPENT_SHARE = 0.005  # of a knob's range: this near to a limit is at it
 _SCAN_OFFSETS = np.geomspace(0.001, 0.15, 14)  # of a knob's range
 
 
@@ -44,6 +45,10 @@ class Planner:
 
     def allows(self, setting: Array) -> bool:
         return bool(((self.low <= setting) & (setting <= self.high)).all())
+
+    def is_steering_spent(self, setting: Array) -> bool:
+        room = np.minimum(setting - self.low, self.high - setting) / self._span
+        return bool((room[self._is_steering] < _SPENT_SHARE).any())
 
     def predict(self, machines: Array, settings: Array) -> dict[str, Array]:
         """Each property as (machine, setting), the shifts from the start among them."""
@@ -84,6 +89,16 @@ class Planner:
         ends, costs = self._minima(wants, machines, np.array([near, *far]), self._is_free)
         # A far start must win clearly: the model is less sure of what it has not seen.
         return ends[(costs + 0.01 * (np.arange(len(ends)) > 0)).argmin()]
+
+    def best_hope(self, wants: Sequence[Want], machines: Array, here: Array) -> tuple[Array, float]:
+        """The best setting of whichever machine has most to gain by leaving `here`, and that gain."""
+
+        def hope(machine: Array) -> tuple[Array, float]:
+            there = self.best_near(wants, machine, here)
+            merits = merit(wants, self.predict(machine, np.array([here, there])))[0]
+            return there, float(merits[0] - merits[1])
+
+        return max(map(hope, machines[:, None]), key=lambda each: each[1])
 
     def _minima(
         self, wants: Sequence[Want], machines: Array, starts: Array, is_free: Array

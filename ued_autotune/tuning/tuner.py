@@ -1,19 +1,21 @@
 """The tuning strategy: predict, scan what is still in doubt, then confirm."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ued_autotune.core.errors import InputError
 from ued_autotune.core.goal import ENERGY_TOLERANCE_REL, KEEP_ENERGY, PROPERTIES, SHIFTS, Goal, Want
-from ued_autotune.core.history import Outcome, Visit
+from ued_autotune.core.history import Visit
 from ued_autotune.core.paths import Limits
 from ued_autotune.core.units import Array
 from ued_autotune.tuning import judgement
-from ued_autotune.tuning.judgement import SURE_SIGMAS
+from ued_autotune.tuning.aims import Aims, steered_among
+from ued_autotune.tuning.decisions import Finish, Measure
+from ued_autotune.tuning.ending import best_ending, owning_up
+from ued_autotune.tuning.judgement import SURE_SIGMAS, Judge, missed_among
 from ued_autotune.tuning.machine_model import MachineModel
-from ued_autotune.tuning.objective import merit, miss
+from ued_autotune.tuning.objective import WIDEST_READABLE_URAD, merit, miss
 from ued_autotune.tuning.planner import Planner, Scan
 from ued_autotune.tuning.posterior import Belief, Posterior
 
@@ -23,26 +25,13 @@ _FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
 _FRAMES_IF_REMEMBERED, _PRICE_IF_REMEMBERED = 120, 0.06
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
 _WORTH_A_SCAN, _WORTH_A_MOVE, _PRICE_OF_CAUTION = 0.015, 0.02, 0.03
+_WORTH_A_RETRY = 0.003  # where a move would turn a miss into a hit
+_WORTH_A_LONG_SHOT, _MOST_LONG_SHOTS, _ONE_MEMBER_IN = 0.12, 3, 4
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
+_MOST_FORESEEN_FAILURES, _FAR_MISS = 2, 1.0
 _MOST_FAILURES, _MOST_RELAPSES = 10, 6  # before and after a pattern has been seen
 _MOST_REFERENCES, _ENERGY_DOUBT_REL = 3, 0.3 * ENERGY_TOLERANCE_REL
 _MOST_NARROWING = 3.0  # of the tolerance for pointing: no more than frames can settle
-_SCORE_NOISE, _WIDER_THAN_START = 0.08, 10.0
-
-
-class Measure(NamedTuple):
-    """Go to `knobs` and take `frames`; if the machine is there already, take that many more."""
-
-    knobs: dict[str, float]
-    frames: int
-    stage: str
-    predicted: dict[str, float]
-    scanned_knob: str = ""
-
-
-class Finish(NamedTuple):
-    outcome: Outcome
-    reason: str
 
 
 class Tuner:
@@ -72,6 +61,7 @@ class Tuner:
         self._scans, self._narrowing = 0, 1.0
         self._wants: list[Want] = []
         self._ending: Finish | None = None
+        self._centres, self._since = True, 1  # the visits before `_since` were made for other aims
 
     def decide(self, visits: Sequence[Visit]) -> Measure | Finish:
         if self._ending:
@@ -81,29 +71,18 @@ class Tuner:
         if not is_first:
             ratio = self._planner.angle_per_pointing(self.posterior.narrowed(0.0), self._bold)
             self._narrowing = min(max(ratio, 1.0), _MOST_NARROWING)
-        self._wants = [self._resolved(want, visits[0]) for want in self._goal.wants]
-        if not self._scan_points:
-            search = (
-                self._planner.best_near
-                if visits[-1].stage == "confirm"
-                else self._planner.best_anywhere
-            )
-            self._bold = search(self._wants, self.posterior.narrowed(0.0), self._bold)
-            self._careful = self._planner.best_near(self._wants, self.posterior.members, self._bold)
+        self._aims = Aims(self._planner, self.posterior.members, visits[0], self._narrowing)
+        self._plan(visits)
         # The default goal is nobody's mistake: get as near to it as the machine allows.
         if is_first and self._goal != Goal.of(self._site):
             judgement.refuse_if_unreachable(
                 self._planner, self._wants, self.posterior.members, self._bold
             )
-        proposal = self._next(visits)
-        here = visits[-1]
-        if (
-            isinstance(proposal, Measure)
-            and proposal.knobs == here.knobs
-            and here.frames >= self._as_sure_as(_MOST_FRAMES)
-        ):
-            trouble = "" if here.beam.ok else f", and the frames read: {here.beam.status}"
-            proposal = Finish("best_effort", f"it has no other setting to try{trouble}")
+        proposal = self._propose(visits)
+        if self._cannot_centre(visits, proposal):
+            self._centres, self._since, self._scans, self._scan_points = False, len(visits), 0, []
+            self._plan(visits)
+            proposal = self._propose(visits)
         # One setting is held back, for the way back to the best.
         is_last = len(visits) + 1 >= self._max_settings
         if isinstance(proposal, Measure) and is_last and proposal.knobs != visits[-1].knobs:
@@ -111,6 +90,43 @@ class Tuner:
                 "best_effort", f"stopped at the limit of {self._max_settings} settings"
             )
         return self._end_on_best(visits, proposal) if isinstance(proposal, Finish) else proposal
+
+    def _plan(self, visits: Sequence[Visit]) -> None:
+        self._wants = (self._aims.of if self._centres else self._aims.without_centring)(self._goal)
+        if not self._scan_points:
+            is_settled = visits[-1].stage == "confirm" and len(visits) > self._since
+            search = self._planner.best_near if is_settled else self._planner.best_anywhere
+            self._bold = search(self._wants, self.posterior.narrowed(0.0), self._bold)
+            self._careful = self._planner.best_near(self._wants, self.posterior.members, self._bold)
+
+    def _propose(self, visits: Sequence[Visit]) -> Measure | Finish:
+        proposal, here = self._next(visits), visits[-1]
+        if (
+            isinstance(proposal, Measure)
+            and proposal.knobs == here.knobs
+            and here.frames >= self._as_sure_as(_MOST_FRAMES)
+        ):
+            trouble = "" if here.beam.ok else f", and the frames read: {here.beam.status}"
+            return Finish("best_effort", f"it has no other setting to try{trouble}")
+        return proposal
+
+    def _cannot_centre(self, visits: Sequence[Visit], proposal: Measure | Finish) -> bool:
+        """The steering is spent, and the lenses would do the rest only on a beam too wide to read."""
+        steered = steered_among(self._wants)
+        if not (self._centres and steered and self._planner.is_steering_spent(self._bold)):
+            return False
+        foreseen = sum(
+            not v.beam.ok
+            and v.stage != "scan"
+            and v.predicted.get("peak_width_urad", 0.0) > 0.9 * WIDEST_READABLE_URAD
+            for v in visits
+        )
+        if foreseen >= _MOST_FORESEEN_FAILURES:
+            return True
+        if isinstance(proposal, Measure) or proposal.outcome == "reached":
+            return False
+        beam = self._planner.predict(self.posterior.narrowed(0.0), self._bold[None])
+        return any(miss(want, beam[want.name]).item() > _FAR_MISS for want in steered)
 
     def outlook(self) -> tuple[dict[str, float], dict[str, float]]:
         """Where it expects to end, as far as it knows now, and the beam once its doubts are gone."""
@@ -123,15 +139,6 @@ class Tuner:
         )
         return {name: float(beam[name].mean()) for name in PROPERTIES}
 
-    def _resolved(self, want: Want, start: Visit) -> Want:
-        if want.kind == "value" and want.name.startswith("pointing"):
-            return want.narrowed(self._narrowing)
-        if want.kind != "keep":
-            return want
-        # The starting beam is wide and reads poorly; the later, sharp ones pin its value down too.
-        predicted = self.predicted(start.knobs)[want.name]
-        return Want.at(want.name, judgement.as_frames_allow(want.name, predicted, start))
-
     def _next(self, visits: Sequence[Visit]) -> Measure | Finish:
         here, remembers = visits[-1], self.posterior.remembers
         if self._scan_points:
@@ -141,9 +148,7 @@ class Tuner:
             )
         if not here.beam.ok:
             return self._search(visits)
-        may_predict = (
-            not self._scans and sum(v.stage == "predict" for v in visits) < _MOST_PREDICTIONS
-        )
+        may_predict = not self._scans and self._count("predict", visits) < _MOST_PREDICTIONS
         if may_predict and self._gain(here.setting, self._bold, 0.0) > _READY_TO_SCAN:
             return self._measure(self._short_of_bold(), "predict")
         if reference := self._reference(visits):
@@ -174,13 +179,12 @@ class Tuner:
             KEEP_ENERGY not in self._goal.wants
             or len(taken) >= _MOST_REFERENCES
             or self._max_settings - len(visits) < 6
+            or self._aims.energy_doubt_rel < _ENERGY_DOUBT_REL
         ):
             return None
-        energies = self._planner.predict(self.posterior.members, visits[0].setting[None])
-        if np.log(energies["energy_mev"]).std() < _ENERGY_DOUBT_REL:
-            return None
+        in_focus = self._aims.without_centring(Goal.of(self._site))
         setting = self._planner.best_at_first_energy(
-            [want for want in Goal.of(self._site).wants if want != KEEP_ENERGY],
+            [want for want in in_focus if want.name != "energy_mev"],
             self.posterior.narrowed(0.4),
             self._bold,
         )
@@ -202,7 +206,7 @@ class Tuner:
 
     def _search(self, visits: Sequence[Visit]) -> Measure | Finish:
         """No pattern here. After the likeliest place has failed too, trust one member at a time."""
-        failures = sum(not visit.beam.ok for visit in visits[1:])
+        failures = sum(not visit.beam.ok for visit in visits[self._since :])
         if not failures:
             return self._measure(self._short_of_bold(), "search")
         seen = [visit for visit in visits if visit.beam.ok]
@@ -226,8 +230,9 @@ class Tuner:
 
     def _confirm(self, visits: Sequence[Visit]) -> Measure | Finish:
         here, members = visits[-1], self.posterior.members
-        margins = judgement.margins(self._planner, self._wants, members, here, visits)
+        margins = self._judge(visits).margins(here)
         unsure = [each for each in margins.values() if each.miss + SURE_SIGMAS * each.doubt > 0]
+        missed = missed_among(margins)
         # Well off the middle, a small move is quicker than the frames that would settle it.
         is_off = any(each.miss > -0.25 and each.miss + 1 > 2 * each.doubt for each in unsure)
         there, now = self._planner.cost(
@@ -237,55 +242,55 @@ class Tuner:
             not self._planner.allows(here.setting)
             or here.stage == "scan"  # which keeps no margin from the bounds
             or self._gain(here.setting, self._careful, 1.0) > _WORTH_A_MOVE
-            or (is_off and now - there > _WORTH_A_MOVE)
+            or (is_off and now - there > (_WORTH_A_RETRY if missed else _WORTH_A_MOVE))
         )
         move = self._measure(self._careful, "confirm", frames=self._as_sure_as(_MORE_FRAMES))
         if (
             should_move
             and move.knobs != here.knobs
-            and sum(v.stage == "confirm" for v in visits) < _MOST_CONFIRMATIONS
+            and self._count("confirm", visits) < _MOST_CONFIRMATIONS
         ):
             return move
         frames_would_help = any(each.doubt > max(0.12, each.miss / SURE_SIGMAS) for each in unsure)
         if frames_would_help and here.frames < self._as_sure_as(_MOST_FRAMES):
             return Measure(here.knobs, move.frames, here.stage, here.predicted)
-        if missed := [str(want) for want, each in margins.items() if each.miss > 0]:
-            return Finish("best_effort", f"could not reach {', '.join(missed)}")
-        return Finish("reached", "the goal is met, and no move is expected to improve on it")
+        if missed:
+            return Finish("best_effort", f"could not reach {missed}")
+        reached = Finish("reached", "the goal is met, and no move is expected to improve on it")
+        return self._long_shot(visits) or reached
+
+    def _long_shot(self, visits: Sequence[Visit]) -> Measure | None:
+        """Where a machine that is still possible does far better than here: one visit tells."""
+        tried = sum(v.stage == "scan" and not v.scanned_knob for v in visits)
+        if (
+            self.posterior.remembers
+            or tried >= _MOST_LONG_SHOTS
+            or self._max_settings - len(visits) < 6
+        ):
+            return None
+        members = self.posterior.members[tried::_ONE_MEMBER_IN]
+        there, gain = self._planner.best_hope(self._wants, members, visits[-1].setting)
+        return (
+            self._measure(there, "scan", frames=_MORE_FRAMES) if gain > _WORTH_A_LONG_SHOT else None
+        )
+
+    def _count(self, stage: str, visits: Sequence[Visit]) -> int:
+        return sum(visit.stage == stage for visit in visits[self._since :])
 
     def _as_sure_as(self, frames: int) -> int:
         return round(frames * self._narrowing**2)
 
-    def _seeks_least_width(self) -> bool:
-        widths = ("divergence", "peak_width")
-        return any(want.kind == "min" and want.name.startswith(widths) for want in self._wants)
-
-    def _is_too_wide(self, visit: Visit, visits: Sequence[Visit]) -> bool:
-        """Only a setting that all but meets the goal may be a little wider than the start."""
-        members = self.posterior.members
-        margins = judgement.margins(self._planner, self._wants, members, visit, visits)
-        room = _SCORE_NOISE * all(each.miss < 1 for each in margins.values())
-        return visit.beam.peak_width_urad > (1 + room) * visits[0].beam.peak_width_urad
+    def _judge(self, visits: Sequence[Visit]) -> Judge:
+        return Judge(self._planner, self._wants, self.posterior.members, visits)
 
     def _end_on_best(self, visits: Sequence[Visit], ending: Finish) -> Measure | Finish:
-        scores = [
-            judgement.score(self._planner, self._wants, self.posterior.members, v, visits)
-            for v in visits
-        ]
-        if ending.outcome != "reached" and self._seeks_least_width():
-            # A goal that is missed anyway is no reason to leave the beam wider than it was.
-            for index, visit in enumerate(visits):
-                scores[index] += _WIDER_THAN_START * self._is_too_wide(visit, visits)
-        best = visits[int(np.argmin(scores))]
-        # A setting that was confirmed is worth more than one that was glimpsed.
-        if min(scores) >= scores[-1] - _SCORE_NOISE * (ending.outcome == "reached"):
+        judge = self._judge(visits)
+        best, ending = best_ending(judge, ending)
+        if not self._centres:
+            steering = judge._replace(wants=steered_among(self._aims.of(self._goal)))
+            ending = owning_up(steering, best, ending)
+        if best is visits[-1]:
             return ending
-        if best.knobs == visits[0].knobs:
-            ending = Finish("restored", f"no setting was better than the start ({ending.reason})")
-        elif ending.outcome == "reached":
-            ending = Finish(
-                "best_effort", "an earlier setting measured better than the model's best"
-            )
         self._ending = ending
         return Measure(best.knobs, _MORE_FRAMES, "return", self.predicted(best.knobs))
 
