@@ -4,9 +4,10 @@
 
 A rival is counted as done at the first setting that is *tuned* by the simulator's truth, although it
 could not know that; ours only when it has stopped there. Rivals get 64 frames a setting, our mean.
-The constraints are penalties: simplex and RCDS take none, and Xopt's trust region needs a start that
-meets them. `prior` models the width and each constraint apart, with our forward network and a learned
-offset as their means. Finished runs are kept in `--out`. Needs the `xopt` extra.
+Simplex and RCDS take no constraints, so theirs are penalties. `turbo` has Xopt's constraints for the
+energy and the charge, and a penalty for the pointing, since a trust region needs a start that meets them.
+`prior` models the width and each constraint apart, with our forward network and a learned offset as their
+means. Finished runs are kept in `--out`. Needs the `xopt` extra.
 """
 
 import argparse
@@ -32,6 +33,8 @@ from ued_models.gts.model import GtsModel
 
 SITE, MOST_SETTINGS, FRAMES = load_site(), 150, 64
 MOST_PRIOR_SETTINGS = 40  # each of its steps fits five models
+# The best of five or six tries each, on the forward network with six other machines' errors.
+SIMPLEX_SIZE, SIMPLEX_PENALTY, RCDS_NOISE, RCDS_STEP, PENALTY = 0.25, 0.03, 0.05, 0.1, 0.1
 KNOBS = SITE.tuned_knobs
 LOW, HIGH = np.array([SITE.knobs[name].limits for name in KNOBS]).T
 NAMES = {
@@ -55,9 +58,9 @@ def outputs(xp, beam, energy_mev):
     }
 
 
-def penalised(found):
-    misses = [abs(found[name]) for name in CONSTRAINTS[:3]] + [found["loss"]]
-    return found["width"] + 0.1 * sum((miss - 0.7).clip(0) for miss in misses)
+def penalised(found, constraints=CONSTRAINTS, penalty=PENALTY):
+    misses = [found[name] if name == "loss" else abs(found[name]) for name in constraints]
+    return found["width"] + penalty * sum((miss - 0.7).clip(0) for miss in misses)
 
 
 class Problem:
@@ -82,8 +85,12 @@ class Problem:
         else:  # merged peaks still give a width to descend on
             width = np.nan_to_num(beam.coarse_width_urad if beam else math.nan, nan=1000.0)
             found = dict.fromkeys(CONSTRAINTS, math.nan) | {"width": math.log(max(width, 300.0))}
+        filled = {name: np.nan_to_num(value, nan=20) for name, value in found.items()}
         return found | {
-            "cost": float(penalised({k: np.nan_to_num(v, nan=20) for k, v in found.items()}))
+            "cost": float(penalised(filled)),
+            "gentler_cost": float(penalised(filled, penalty=SIMPLEX_PENALTY)),
+            "cost_of_pointing": float(penalised(filled, "xy")),
+            "energy_below": -found["energy"],  # Xopt's constraints are one-sided
         }
 
 
@@ -124,21 +131,28 @@ def generator(rival, problem, first):
     from xopt.numerical_optimizer import LBFGSOptimizer
 
     variables = {name: [0, 1] for name in KNOBS}
-    plain = VOCS(variables=variables, objectives={"cost": "MINIMIZE"})
     if rival == "simplex":
         point = np.array(list(first.values()))
-        corners = np.vstack([point, point + 0.1 * np.diag(np.where(point > 0.5, -1, 1))])
+        corners = np.vstack([point, point + SIMPLEX_SIZE * np.diag(np.where(point > 0.5, -1, 1))])
         return NelderMeadGenerator(
-            vocs=plain,
+            vocs=VOCS(variables=variables, objectives={"gentler_cost": "MINIMIZE"}),
             initial_point=first,
             initial_simplex=dict(zip(KNOBS, corners.T, strict=True)),
         )
     if rival == "rcds":
-        return RCDSGenerator(vocs=plain, noise=0.05, step=0.03)
+        plain = VOCS(variables=variables, objectives={"cost": "MINIMIZE"})
+        return RCDSGenerator(vocs=plain, noise=RCDS_NOISE, step=RCDS_STEP)
     search = LBFGSOptimizer(n_restarts=5, max_iter=60, max_time=2.0)
     if rival == "turbo":
+        constrained = VOCS(
+            variables=variables,
+            objectives={"cost_of_pointing": "MINIMIZE"},
+            constraints={name: ["LESS_THAN", 1] for name in ("energy", "energy_below", "loss")},
+        )
         return ExpectedImprovementGenerator(
-            vocs=plain, turbo_controller="optimize", numerical_optimizer=search
+            vocs=constrained,
+            turbo_controller="optimize",
+            numerical_optimizer=search,
         )
     modelled = VOCS(variables=variables, observables=["width", *CONSTRAINTS])
 
@@ -238,7 +252,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "rivals", nargs="*", help=f"of {', '.join(NAMES)}; with none, only the summary"
     )
-    parser.add_argument("--first-seed", type=int, default=60_000)
+    parser.add_argument("--first-seed", type=int, default=83_000)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, default=Path("build/rivals"))

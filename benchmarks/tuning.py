@@ -1,8 +1,8 @@
 """Tuning many simulated machines from frames, in virtual time, judged by the simulator's truth.
 
-    python benchmarks/tuning.py usual --first-seed 82000 --seeds 100
+    python benchmarks/tuning.py usual --first-seed 82100 --seeds 100
 
-Seeds below 82,000 were used in development, and 82,033 led to a rule for ending a missed goal.
+Seeds below 82,100 were used in development.
 """
 
 import argparse
@@ -122,7 +122,7 @@ def summary(results):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=["usual", "unseen", "anywhere", "drifted"])
-    parser.add_argument("--first-seed", type=int, default=82_000)
+    parser.add_argument("--first-seed", type=int, default=82_100)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--verbose", action="store_true")

@@ -109,11 +109,39 @@ def test_a_goal_that_is_missed_never_leaves_the_beam_wider(site, run_on):
     assert run.outcome != "reached" and run.after.peak_width_urad < 1.1 * run.before.peak_width_urad
 
 
+def spent_steering(seed):
+    """A machine whose solenoid sends the beam further off centre than the laser alone steers it back."""
+    machine, start = machine_and_start("unseen", seed)
+    return machine.made_round(), start
+
+
 def test_a_goal_that_is_missed_by_far_leaves_no_room_for_a_wider_beam(run_on):
-    machine, start = machine_and_start("unseen", 82033)  # off centre beyond the laser's travel
-    hardware = InProcessHardware(machine, start)
-    assert run_on(hardware).outcome != "reached"
-    assert machine.truth(hardware.set).peak_width_urad < 1.08 * machine.truth(start).peak_width_urad
+    machine, start = spent_steering(82033)
+    hardware = InProcessHardware(machine, start, 360)
+    run = run_on(hardware, max_settings=4)
+    assert min(np.hypot(v.beam.pointing_x_urad, v.beam.pointing_y_urad) for v in run.visits) < 400
+    assert (run.outcome, hardware.set) == ("restored", start)
+
+
+@pytest.mark.parametrize("seed", [82033, 82076])
+def test_a_beam_that_cannot_be_centred_is_still_focused_at_its_energy(run_on, seed):
+    machine, start = spent_steering(seed)
+    hardware = InProcessHardware(machine, start, 360)
+    run = run_on(hardware)
+    before, after = machine.truth(start), machine.truth(hardware.set)
+    assert run.outcome == "best_effort" and "pointing_x_urad" in run.reason
+    assert after.divergence_urad < 25 and after.transmission > 0.98
+    assert after.energy_mev == pytest.approx(before.energy_mev, rel=0.002)
+    assert np.hypot(after.pointing_x_urad, after.pointing_y_urad) < np.hypot(
+        before.pointing_x_urad, before.pointing_y_urad
+    )
+
+
+def test_a_better_valley_that_the_model_doubts_is_tried(run_on):
+    machine, start = spent_steering(82088)  # 42 µrad at a phase of 46°, and 31 at 55°
+    hardware = InProcessHardware(machine, start, 360)
+    assert run_on(hardware).outcome == "reached"
+    assert machine.truth(hardware.set).divergence_urad < 36
 
 
 def test_wanted_values_bounds_and_locks(machine, hardware, run_on):

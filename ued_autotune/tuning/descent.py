@@ -7,7 +7,7 @@ import numpy as np
 from ued_autotune.core.units import Array
 
 _DIFFERENCE, _MOST_STEPS, _ENOUGH = 1e-3, 80, 2e-6
-_DAMPINGS = np.geomspace(1e-4, 30, 12)
+_DAMPINGS = np.geomspace(1e-4, 1e5, 19)  # a steep slope with no curvature needs the largest
 
 
 def minimise(

@@ -20,7 +20,7 @@ from ued_autotune.tuning.planner import Planner, Scan
 from ued_autotune.tuning.posterior import Belief, Posterior
 
 FIRST_FRAMES = 32
-_FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
+_FRAMES, _MORE_FRAMES, _FRAMES_IF_SPENT, _MOST_FRAMES = 20, 60, 220, 440
 # A machine that is remembered needs so few settings that each must pin down the pointing.
 _FRAMES_IF_REMEMBERED, _PRICE_IF_REMEMBERED = 120, 0.06
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
@@ -29,6 +29,7 @@ _WORTH_A_RETRY = 0.003  # where a move would turn a miss into a hit
 _WORTH_A_LONG_SHOT, _MOST_LONG_SHOTS, _ONE_MEMBER_IN = 0.12, 3, 4
 _MOST_PREDICTIONS, _MOST_SCANS, _MOST_CONFIRMATIONS = 4, 4, 8
 _MOST_FORESEEN_FAILURES, _FAR_MISS = 2, 1.0
+_ROOM_FOR_A_DETOUR = 6  # settings
 _MOST_FAILURES, _MOST_RELAPSES = 10, 6  # before and after a pattern has been seen
 _MOST_REFERENCES, _ENERGY_DOUBT_REL = 3, 0.3 * ENERGY_TOLERANCE_REL
 _MOST_NARROWING = 3.0  # of the tolerance for pointing: no more than frames can settle
@@ -61,7 +62,8 @@ class Tuner:
         self._scans, self._narrowing = 0, 1.0
         self._wants: list[Want] = []
         self._ending: Finish | None = None
-        self._centres, self._since = True, 1  # the visits before `_since` were made for other aims
+        self._centres, self._changes = True, 0
+        self._since = 1  # the visits before this one were made for other aims
 
     def decide(self, visits: Sequence[Visit]) -> Measure | Finish:
         if self._ending:
@@ -79,8 +81,9 @@ class Tuner:
                 self._planner, self._wants, self.posterior.members, self._bold
             )
         proposal = self._propose(visits)
-        if self._cannot_centre(visits, proposal):
-            self._centres, self._since, self._scans, self._scan_points = False, len(visits), 0, []
+        if self._cannot_centre(visits, proposal) or self._can_centre_after_all(visits, proposal):
+            self._centres, self._changes = not self._centres, self._changes + 1
+            self._since, self._scans, self._scan_points = len(visits), 0, []
             self._plan(visits)
             proposal = self._propose(visits)
         # One setting is held back, for the way back to the best.
@@ -117,16 +120,29 @@ class Tuner:
             return False
         foreseen = sum(
             not v.beam.ok
-            and v.stage != "scan"
+            and v.stage in ("predict", "confirm")
             and v.predicted.get("peak_width_urad", 0.0) > 0.9 * WIDEST_READABLE_URAD
-            for v in visits
+            for v in visits[self._since :]
         )
         if foreseen >= _MOST_FORESEEN_FAILURES:
             return True
         if isinstance(proposal, Measure) or proposal.outcome == "reached":
             return False
-        beam = self._planner.predict(self.posterior.narrowed(0.0), self._bold[None])
-        return any(miss(want, beam[want.name]).item() > _FAR_MISS for want in steered)
+        return self._steering_miss(self._bold) > _FAR_MISS
+
+    def _can_centre_after_all(self, visits: Sequence[Visit], proposal: Measure | Finish) -> bool:
+        """Asked once, when sharp beams have taught the model more than it knew on giving up."""
+        has_room = self._max_settings - len(visits) >= _ROOM_FOR_A_DETOUR
+        if self._changes != 1 or isinstance(proposal, Measure) or not has_room:
+            return False
+        wants, machine = self._aims.of(self._goal), self.posterior.narrowed(0.0)
+        best = self._planner.best_anywhere(wants, machine, self._bold)
+        return self._steering_miss(best) < 0
+
+    def _steering_miss(self, setting: Array) -> float:
+        beam = self._planner.predict(self.posterior.narrowed(0.0), setting[None])
+        steered = steered_among(self._aims.of(self._goal))
+        return max(miss(want, beam[want.name]).item() for want in steered)
 
     def outlook(self) -> tuple[dict[str, float], dict[str, float]]:
         """Where it expects to end, as far as it knows now, and the beam once its doubts are gone."""
@@ -178,7 +194,7 @@ class Tuner:
         if (
             KEEP_ENERGY not in self._goal.wants
             or len(taken) >= _MOST_REFERENCES
-            or self._max_settings - len(visits) < 6
+            or self._max_settings - len(visits) < _ROOM_FOR_A_DETOUR
             or self._aims.energy_doubt_rel < _ENERGY_DOUBT_REL
         ):
             return None
@@ -244,7 +260,10 @@ class Tuner:
             or self._gain(here.setting, self._careful, 1.0) > _WORTH_A_MOVE
             or (is_off and now - there > (_WORTH_A_RETRY if missed else _WORTH_A_MOVE))
         )
-        move = self._measure(self._careful, "confirm", frames=self._as_sure_as(_MORE_FRAMES))
+        # Where pointing is paid for in width, moves after few frames would only chase the jitter.
+        is_spent = self._centres and self._planner.is_steering_spent(self._careful)
+        frames = self._as_sure_as(_FRAMES_IF_SPENT if is_spent else _MORE_FRAMES)
+        move = self._measure(self._careful, "confirm", frames=frames)
         if (
             should_move
             and move.knobs != here.knobs
@@ -265,14 +284,14 @@ class Tuner:
         if (
             self.posterior.remembers
             or tried >= _MOST_LONG_SHOTS
-            or self._max_settings - len(visits) < 6
+            or self._count("confirm", visits) + 2 > _MOST_CONFIRMATIONS  # for the way back
+            or self._max_settings - len(visits) < _ROOM_FOR_A_DETOUR
         ):
             return None
         members = self.posterior.members[tried::_ONE_MEMBER_IN]
         there, gain = self._planner.best_hope(self._wants, members, visits[-1].setting)
-        return (
-            self._measure(there, "scan", frames=_MORE_FRAMES) if gain > _WORTH_A_LONG_SHOT else None
-        )
+        order = self._measure(there, "scan", frames=_MORE_FRAMES)
+        return order if gain > _WORTH_A_LONG_SHOT and order.knobs != self._here else None
 
     def _count(self, stage: str, visits: Sequence[Visit]) -> int:
         return sum(visit.stage == stage for visit in visits[self._since :])
