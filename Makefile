@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 READY := .venv/.ready
 WEIGHTS := models/ued_models/weights
 
@@ -32,8 +33,10 @@ models: $(READY)
 	rm -r build/gts
 
 # Badger asks for Python below 3.14, but the part that loads our plugin runs here for its test.
+# Bytecode is compiled last, on every core; pip would use one.
 $(READY): pyproject.toml setup.cfg constraints.txt .python-version
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cluster,gui,bluesky,xopt,dev]'
-	$(BIN)/pip install --quiet --constraint constraints.txt --ignore-requires-python badger-opt
+	$(INSTALL) --editable '.[cluster,gui,bluesky,xopt,dev]'
+	$(INSTALL) --ignore-requires-python badger-opt
+	$(BIN)/python -W ignore -c "import compileall; compileall.compile_dir('.venv/lib', quiet=2, workers=0)"
 	touch $@

@@ -74,7 +74,7 @@ def test_the_measured_cifs_load_with_their_symmetry(reference):
 
 
 def test_the_table_gives_what_the_solver_does():
-    solver = BlochSolver(Sample(thickness_nm=40))
+    solver = BlochSolver(Sample(thickness_nm=40), g_max_per_angstrom=3.75)
     states = np.random.default_rng(0).uniform([-2, -2, 2.4], [2, 2, 3.4], (5, 3))
     table = IntensityTable(solver, np.array([-2, -2, 2.4]), np.array([2, 2, 3.4]), 21)
     assert table(states) == pytest.approx(solver.intensities(states)[:, :21], abs=1e-3)

@@ -14,7 +14,7 @@ from ued_autotune.procedures.station import Station
 
 @pytest.fixture(scope="module")
 def best(site, tmp_path_factory):
-    hardware = InProcessHardware(SimulatedMachine(site, 710))
+    hardware = InProcessHardware(SimulatedMachine(site, 710), rate_hz=360)
     return tuned(hardware, tmp_path_factory.mktemp("tuned")).knobs
 
 

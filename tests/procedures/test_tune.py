@@ -42,7 +42,7 @@ def machine(site):
 
 @pytest.fixture
 def hardware(machine):
-    return InProcessHardware(machine)
+    return InProcessHardware(machine, rate_hz=360)  # at which frames are drawn faster
 
 
 def after_setting(number, action):
@@ -85,7 +85,7 @@ def test_charge_that_the_model_cannot_explain_is_never_called_kept(machine, hard
 
 def test_it_finds_the_beam_from_merged_peaks(machine, run_on, knobs):
     start = knobs | {"solenoid_rel": 0.21, "gun_phase_deg": 45.0}
-    hardware = InProcessHardware(machine, start)
+    hardware = InProcessHardware(machine, start, 360)
     assert run_on(hardware).before.status == "merged peaks"
     assert judge(machine, start, hardware.set)["tuned"]
 
@@ -236,7 +236,7 @@ def test_what_was_learned_shortens_the_next_run_unless_the_machine_has_changed(
     assert (
         run_on(hardware).settings < first.settings and judge(machine, start, hardware.set)["tuned"]
     )
-    other = InProcessHardware(SimulatedMachine(site, 704))
+    other = InProcessHardware(SimulatedMachine(site, 704), rate_hz=360)
     start = other.setpoints()
     assert (
         run_on(other).outcome == "reached" and judge(other.plant.machine, start, other.set)["tuned"]
