@@ -1,8 +1,8 @@
 """Tuning many simulated machines from frames, in virtual time, judged by the simulator's truth.
 
-    python benchmarks/tuning.py usual --first-seed 82100 --seeds 100
+    python benchmarks/tuning.py usual --first-seed 82200 --seeds 100
 
-Seeds below 82,100 were used in development.
+Seeds below 82,200 were used in development.
 """
 
 import argparse
@@ -82,7 +82,7 @@ def tuned(hardware, folder, tell=None, goal=None):
 def tune_one(scenario, verbose, seed):
     """A machine that has drifted was first tuned as usual, so that gives a result for each."""
     machine, start = machine_and_start(scenario, seed)
-    hardware, results = InProcessHardware(machine, start), []
+    hardware, results = InProcessHardware(machine, start, rate_hz=360), []
 
     def tell(line):
         if verbose:
@@ -122,7 +122,7 @@ def summary(results):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", choices=["usual", "unseen", "anywhere", "drifted"])
-    parser.add_argument("--first-seed", type=int, default=82_100)
+    parser.add_argument("--first-seed", type=int, default=82_200)
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--verbose", action="store_true")

@@ -22,7 +22,8 @@ WIDEST_READABLE_URAD = 200.0
 POINTING = ("pointing_x_urad", "pointing_y_urad")
 # The share of a value's tolerance that may be given up for a real gain; the rest is for the error in
 # knowing it. With it, how fast the cost rises beyond: the energy is the last to be given up.
-_WALLS, _OTHER_WALL = {"pointing": (0.85, 2.0), "energy_mev": (0.75, 8.0)}, (0.5, 2.0)
+_WALLS = dict.fromkeys(POINTING, (0.85, 2.0)) | {"energy_mev": (0.75, 8.0)}
+_OTHER_WALL, _RADIAL_WALL = (0.5, 2.0), (1.05, 2.0)
 
 
 def miss(want: Want, values: Array | float) -> Array:
@@ -50,18 +51,18 @@ def expected_cost(wants: Iterable[Want], beam: Mapping[str, Array]) -> Array:
     """Over an ensemble: properties are (member, setting), and the result is one number a setting."""
     wants = list(wants)
     cost = merit(wants, beam).mean(axis=0)
-    offs: dict[str, Array] = {}
+    radial = np.zeros_like(cost)
     for want in wants:
         if want.kind == "value":
-            off = (beam[want.name].mean(axis=0) - want.middle) / (want.high - want.middle)
-            name = "pointing" if want.name in POINTING else want.name  # whose axes count together
-            offs[name] = np.hypot(off, offs.get(name, 0.0))
+            off = abs(beam[want.name].mean(axis=0) - want.middle) / (want.high - want.middle)
+            share, stiffness = _WALLS.get(want.name, _OTHER_WALL)
+            cost += 0.25 * ramp(off / 1.8) + stiffness * ramp(off - share)
+            radial = np.hypot(radial, off) if want.name in POINTING else radial
         elif want.kind == "range":
             # A bound counts in every member, so doubt about where it lies keeps the tuner clear of it.
             cost += 0.5 * ramp(miss(want, beam[want.name]) + 1.0).mean(axis=0)
-    for name, off in offs.items():
-        share, stiffness = _WALLS.get(name, _OTHER_WALL)
-        cost += 0.25 * ramp(off / 1.8) + stiffness * ramp(off - share)
+    share, stiffness = _RADIAL_WALL
+    cost += stiffness * ramp(radial - share)
     # No miss of a goal is worth a setting whose frames cannot be read.
     too_wide = 10 * np.log(beam["peak_width_urad"].mean(axis=0) / WIDEST_READABLE_URAD)
     return cost + ramp(too_wide) + 50 * ramp(too_wide - 1)

@@ -20,7 +20,9 @@ from ued_autotune.tuning.planner import Planner, Scan
 from ued_autotune.tuning.posterior import Belief, Posterior
 
 FIRST_FRAMES = 32
-_FRAMES, _MORE_FRAMES, _FRAMES_IF_SPENT, _MOST_FRAMES = 20, 60, 220, 440
+_FRAMES, _MORE_FRAMES, _MOST_FRAMES = 20, 60, 440
+# With the steering spent, each µrad of pointing can cost 2% of width, so it is measured closely.
+_MORE_FRAMES_IF_SPENT, _MOST_FRAMES_IF_SPENT = 300, 900
 # A machine that is remembered needs so few settings that each must pin down the pointing.
 _FRAMES_IF_REMEMBERED, _PRICE_IF_REMEMBERED = 120, 0.06
 _READY_TO_SCAN = 0.3  # cost that another prediction may still gain when the scans begin
@@ -107,7 +109,7 @@ class Tuner:
         if (
             isinstance(proposal, Measure)
             and proposal.knobs == here.knobs
-            and here.frames >= self._as_sure_as(_MOST_FRAMES)
+            and here.frames >= self._most_frames
         ):
             trouble = "" if here.beam.ok else f", and the frames read: {here.beam.status}"
             return Finish("best_effort", f"it has no other setting to try{trouble}")
@@ -260,9 +262,7 @@ class Tuner:
             or self._gain(here.setting, self._careful, 1.0) > _WORTH_A_MOVE
             or (is_off and now - there > (_WORTH_A_RETRY if missed else _WORTH_A_MOVE))
         )
-        # Where pointing is paid for in width, moves after few frames would only chase the jitter.
-        is_spent = self._centres and self._planner.is_steering_spent(self._careful)
-        frames = self._as_sure_as(_FRAMES_IF_SPENT if is_spent else _MORE_FRAMES)
+        frames = self._as_sure_as(_MORE_FRAMES_IF_SPENT if self._is_spent else _MORE_FRAMES)
         move = self._measure(self._careful, "confirm", frames=frames)
         if (
             should_move
@@ -271,7 +271,7 @@ class Tuner:
         ):
             return move
         frames_would_help = any(each.doubt > max(0.12, each.miss / SURE_SIGMAS) for each in unsure)
-        if frames_would_help and here.frames < self._as_sure_as(_MOST_FRAMES):
+        if frames_would_help and here.frames < self._most_frames:
             return Measure(here.knobs, move.frames, here.stage, here.predicted)
         if missed:
             return Finish("best_effort", f"could not reach {missed}")
@@ -295,6 +295,14 @@ class Tuner:
 
     def _count(self, stage: str, visits: Sequence[Visit]) -> int:
         return sum(visit.stage == stage for visit in visits[self._since :])
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._centres and self._planner.is_steering_spent(self._careful)
+
+    @property
+    def _most_frames(self) -> int:
+        return self._as_sure_as(_MOST_FRAMES_IF_SPENT if self._is_spent else _MOST_FRAMES)
 
     def _as_sure_as(self, frames: int) -> int:
         return round(frames * self._narrowing**2)
