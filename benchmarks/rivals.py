@@ -35,6 +35,7 @@ SITE, MOST_SETTINGS, FRAMES = load_site(), 150, 64
 MOST_PRIOR_SETTINGS = 40  # each of its steps fits five models
 # The best of five or six tries each, on the forward network with six other machines' errors.
 SIMPLEX_SIZE, SIMPLEX_PENALTY, RCDS_NOISE, RCDS_STEP, PENALTY = 0.25, 0.03, 0.05, 0.1, 0.1
+FIRST_POINTS = {"turbo": 7, "prior": 2}
 KNOBS = SITE.tuned_knobs
 LOW, HIGH = np.array([SITE.knobs[name].limits for name in KNOBS]).T
 NAMES = {
@@ -67,7 +68,8 @@ class Problem:
     def __init__(self, seed):
         self.machine, self.start = machine_and_start("usual", seed)
         self.hardware = InProcessHardware(self.machine, self.start)
-        self.visited, self.first = [], None
+        self.visited, self.signal_rel = [], None
+        self.energy_mev = self.machine.truth(self.start).energy_mev  # if the start does not show it
 
     def __call__(self, unit):
         values = LOW + (HIGH - LOW) * np.clip([unit[name] for name in KNOBS], 0, 1)
@@ -78,13 +80,16 @@ class Problem:
             beam = pooled(take_shots(Station(SITE, self.hardware), FRAMES, 0.2)[0])
         except NoBeamError:
             beam = None
-        self.first = self.first or beam
+        is_start = len(self.visited) == 1
         if beam and beam.ok:
-            seen = beam.as_dict() | {"transmission": beam.signal_rel / self.first.signal_rel}
-            found = outputs(np, seen, self.first.energy_mev)
+            self.signal_rel = self.signal_rel or beam.signal_rel
+            self.energy_mev = beam.energy_mev if is_start else self.energy_mev
+            seen = beam.as_dict() | {"transmission": beam.signal_rel / self.signal_rel}
+            found = outputs(np, seen, self.energy_mev)
         else:  # merged peaks still give a width to descend on
             width = np.nan_to_num(beam.coarse_width_urad if beam else math.nan, nan=1000.0)
             found = dict.fromkeys(CONSTRAINTS, math.nan) | {"width": math.log(max(width, 300.0))}
+            found |= {"energy": 0.0, "loss": 0.0} if is_start else {}
         filled = {name: np.nan_to_num(value, nan=20) for name, value in found.items()}
         return found | {
             "cost": float(penalised(filled)),
@@ -116,7 +121,7 @@ def network_means(problem):
         def forward(self, unit):
             flat = torch.nn.functional.pad(unit.reshape(-1, len(KNOBS)), (0, 1))
             scaled = sum(row * flat ** (8 - power) for power, row in enumerate(warps))
-            beam = outputs(torch, properties(torch, forward(scaled)), problem.first.energy_mev)
+            beam = outputs(torch, properties(torch, forward(scaled)), problem.energy_mev)
             return beam[self.name].reshape(unit.shape[:-1]) + self.offset
 
     return {name: Mean(name) for name in ("width", *CONSTRAINTS)}
@@ -194,9 +199,10 @@ def run_one(out, job):
         )
         if rival != "simplex":  # whose first corner is the start
             optimiser.evaluate_data(first)
-        for _ in range(
-            {"turbo": 6, "prior": 1}.get(rival, 0)
-        ):  # a model needs some points to begin with
+        # A model needs some points to begin with, and a pattern among them.
+        while rival in FIRST_POINTS and (
+            len(problem.visited) < FIRST_POINTS[rival] or not problem.signal_rel
+        ):
             optimiser.evaluate_data(
                 {k: float(np.clip(v + rng.normal(0, 0.05), 0, 1)) for k, v in first.items()}
             )
