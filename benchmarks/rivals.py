@@ -49,6 +49,10 @@ NAMES = {
 CONSTRAINTS = ("x", "y", "energy", "loss")
 
 
+def most_settings(rival):
+    return MOST_PRIOR_SETTINGS if rival == "prior" else MOST_SETTINGS
+
+
 def outputs(xp, beam, energy_mev):
     return {
         "width": xp.log(beam["peak_width_urad"]),
@@ -207,7 +211,7 @@ def run_one(out, job):
                 {k: float(np.clip(v + rng.normal(0, 0.05), 0, 1)) for k, v in first.items()}
             )
         beams = []
-        while len(beams) < (MOST_PRIOR_SETTINGS if rival == "prior" else MOST_SETTINGS) and not (
+        while len(beams) < most_settings(rival) and not (
             beams and is_tuned(before, beams[-1], best_urad)
         ):
             optimiser.step()
@@ -235,20 +239,20 @@ def summary(out):
     for rival, name in NAMES.items():
         if runs := [json.loads(path.read_text()) for path in out.glob(f"{rival}-*.json")]:
             counts = [run["settings"] or math.inf for run in runs]
+            most = most_settings(rival)
             curves = [
-                np.minimum.accumulate(
-                    np.pad(run["widths"], (0, MOST_SETTINGS), "edge")[:MOST_SETTINGS]
-                )
+                np.minimum.accumulate(np.pad(run["widths"], (0, most), "edge")[:most])
                 / run["best_urad"]
                 for run in runs
             ]
-            axes.loglog(np.arange(1, MOST_SETTINGS + 1), np.median(curves, axis=0), label=name)
+            axes.loglog(np.arange(1, most + 1), np.median(curves, axis=0), label=name)
             done = f"{np.isfinite(counts).sum()} of {len(runs)}"
             rows.append(
                 [name, done, float(np.median(counts)), float(np.median(curves, axis=0)[-1])]
             )
-    axes.set(xlabel="settings", ylabel="best divergence at the right energy / best possible")
-    axes.legend(frameon=False)
+    axes.set(xlabel="settings", ylabel="best divergence so far / best possible")
+    axes.set_yticks([1, 2, 3, 4, 6, 10], ["1", "2", "3", "4", "6", "10"])
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(out / "rivals.png", dpi=90)
     show(["", "tuned", "median settings", "median best / possible"], rows)
 
