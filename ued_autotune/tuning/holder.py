@@ -13,11 +13,11 @@ import numpy as np
 from ued_autotune.core.beam import Beam
 from ued_autotune.core.beamline import STEERING
 from ued_autotune.core.knobs import Knobs
+from ued_autotune.tuning.objective import POINTING
 from ued_models.gts.model import GtsModel
 
 _SURE_SIGMAS = 3.0
 _NEAR_FLOOR = 1.4  # a beam within this of the model's floor was tuned for the least width
-_POINTING = ("pointing_x_urad", "pointing_y_urad")
 
 
 class Correction(NamedTuple):
@@ -67,11 +67,11 @@ class Holder:
 
     def _steer(self, knobs: Knobs, beam: Beam) -> Correction | None:
         bands, wanted, reasons = self._site.hold, dict[str, float](), []
-        off = np.array([getattr(beam, name) - getattr(self.target, name) for name in _POINTING])
-        noise_urad = _SURE_SIGMAS * max(map(beam.error, _POINTING))
+        off = np.array([getattr(beam, name) - getattr(self.target, name) for name in POINTING])
+        noise_urad = _SURE_SIGMAS * max(map(beam.error, POINTING))
         if self._steerers and np.hypot(*off) > max(bands.pointing_deadband_urad, noise_urad):
             slopes = [
-                [self._slope(knobs, knob, name) for knob in self._steerers] for name in _POINTING
+                [self._slope(knobs, knob, name) for knob in self._steerers] for name in POINTING
             ]
             moves = np.linalg.lstsq(slopes, -0.8 * off)[0]
             wanted |= {

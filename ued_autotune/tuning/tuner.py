@@ -64,7 +64,7 @@ class Tuner:
         self._scans, self._narrowing = 0, 1.0
         self._wants: list[Want] = []
         self._ending: Finish | None = None
-        self._centres, self._changes = True, 0
+        self._changes = 0  # between centring the beam and not
         self._since = 1  # the visits before this one were made for other aims
 
     def decide(self, visits: Sequence[Visit]) -> Measure | Finish:
@@ -84,7 +84,7 @@ class Tuner:
             )
         proposal = self._propose(visits)
         if self._cannot_centre(visits, proposal) or self._can_centre_after_all(visits, proposal):
-            self._centres, self._changes = not self._centres, self._changes + 1
+            self._changes += 1
             self._since, self._scans, self._scan_points = len(visits), 0, []
             self._plan(visits)
             proposal = self._propose(visits)
@@ -295,6 +295,10 @@ class Tuner:
 
     def _count(self, stage: str, visits: Sequence[Visit]) -> int:
         return sum(visit.stage == stage for visit in visits[self._since :])
+
+    @property
+    def _centres(self) -> bool:
+        return self._changes % 2 == 0
 
     @property
     def _is_spent(self) -> bool:
